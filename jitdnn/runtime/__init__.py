@@ -1,0 +1,1 @@
+"""The operating system alone: CPUID, executable pages, threads, calls and caches. Private."""
