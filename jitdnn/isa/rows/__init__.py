@@ -1,0 +1,1 @@
+"""The rows of the instruction table. `jitdnn.isa.table` explains their notation."""
