@@ -232,6 +232,6 @@ def _check_distinct_registers(form: Form, operands: tuple[Any, ...]) -> None:
     """Gathers and tile products can be interrupted and resumed, so the CPU refuses registers that overlap."""
     if type(operands[0]) is Mem:  # a scatter writes no vector
         return
-    numbers = {(operand.index if type(operand) is Mem else operand).index for operand in operands}
-    if len(numbers) < len(operands):
+    registers: list[Any] = [operand.index if type(operand) is Mem else operand for operand in operands]
+    if len({register.index for register in registers}) < len(operands):
         raise _error(form.mnemonic, operands, "its registers must all differ")

@@ -14,6 +14,9 @@ _VECTOR_BYTES = {
     "VL": (64, 32, 16), "256+": (64, 32), "512": (64,), "256": (32,), "128": (16,),
     "L0": (16,), "L1": (32,), "LIG": (16,),
 }  # fmt: skip
+_LITERALS: dict[str, Register | int] = {
+    "1": 1, "al": GPRS[1][0], "cl": GPRS[1][1], "eax": GPRS[4][0], "rax": GPRS[8][0],
+}  # fmt: skip
 _LEGACY_PREFIXES = {"66": b"\x66", "LOCK": b"\xf0"}
 
 
@@ -39,15 +42,18 @@ class Slot:
         for word in notation.split("/"):
             if "imm" in word:
                 self.immediate_bytes = min(size, 4) if word == "imm" else int(word.strip("sim")) // 8
-                self.extended_bytes = size if word in ("imm", "simm8") else self.immediate_bytes
+                is_extended = word == "imm" or word.startswith("simm")
+                self.extended_bytes = (size or 8) if is_extended else self.immediate_bytes
             elif "mem" in word:
                 self.memory_bytes, self.needs_sib = 0, word == "sibmem"
             elif word[0] == "m":
                 self._parse_memory(word, size)
             elif word[0] == "b":
                 self.broadcast_bytes = int(word[1:]) // 8 if evex else 0
-            elif word in ("acc", "al", "cl", "1"):
-                self.only = {"al": GPRS[1][0], "cl": GPRS[1][1], "1": 1}.get(word) or GPRS[size][0]
+            elif word == "acc":
+                self.only = GPRS[size][0]
+            elif word in _LITERALS:
+                self.only = _LITERALS[word]
             else:
                 by_size = {"r": f"r{size * 8}", "v": _vector_kind(size), "h": _vector_kind(size // 2)}
                 self.kind = by_size.get(word, word)
@@ -60,7 +66,7 @@ class Slot:
 
     def accepts(self, operand: Operand) -> bool:
         if self.only is not None:
-            return operand == self.only
+            return isinstance(operand, Register | int) and operand == self.only
         if isinstance(operand, Register):
             return operand.kind == self.kind and operand.index < self.register_count
         if isinstance(operand, Mem):

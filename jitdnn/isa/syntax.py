@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from jitdnn.isa.forms import Form
-from jitdnn.isa.operands import Gpr, Label, Mask, Mem, Operand, Register, Vec
+from jitdnn.isa.forms import Form, Slot
+from jitdnn.isa.operands import Label, Mask, Mem, Operand, Vec
 from jitdnn.isa.table import forms_of
 
 _SIZE_NAMES = {1: "byte", 2: "word", 4: "dword", 8: "qword", 16: "xmmword", 32: "ymmword", 64: "zmmword"}
@@ -20,12 +20,7 @@ def text(
     words = []
     for slot, operand in zip(form.slots, operands, strict=True):
         if isinstance(operand, Mem):
-            size = slot.memory_bytes or 0
-            if operand.broadcast:
-                lanes = size // slot.broadcast_bytes
-                words.append(f"{operand_text(operand.sized(slot.broadcast_bytes))}{{1to{lanes}}}")
-            else:
-                words.append(operand_text(operand.sized(size)))
+            words.append(_memory_text(form, slot, operand))
         elif isinstance(operand, int) and slot.extended_bytes == 1:
             words.append(_number(operand & 0xFF))
         else:
@@ -43,6 +38,17 @@ def operand_text(operand: Operand) -> str:
         size = f"{_SIZE_NAMES.get(operand.size, operand.size)} ptr " if operand.size else ""
         return f"{size}[{_address(operand)}]{'{broadcast}' if operand.broadcast else ''}"
     return _number(operand) if isinstance(operand, int) else repr(operand)
+
+
+def _memory_text(form: Form, slot: Slot, memory: Mem) -> str:
+    size = slot.memory_bytes or 0
+    if memory.broadcast:
+        word = operand_text(memory.sized(slot.broadcast_bytes)) + f"{{1to{size // slot.broadcast_bytes}}}"
+    else:
+        word = operand_text(memory.sized(size))
+    is_absolute = memory.base is None and memory.index is None
+    # Before a brace, GNU as takes a bare [1234] for an immediate.
+    return word.replace("[", "ds:[") if is_absolute and form.evex else word
 
 
 def _number(value: int) -> str:
@@ -72,9 +78,6 @@ def _pseudo_prefix(form: Form, operands: tuple[Operand, ...], mask: Mask | None,
         return "{evex} " if has_vex else ""
     if form.vex and _shorter_as_a_store(form, operands):
         return "{load} "
-    if form.mnemonic == "xchg" and all(isinstance(operand, Gpr) for operand in operands):
-        has_short_form = any(isinstance(operand, Register) and operand.index == 0 for operand in operands)
-        return "{store} " if has_short_form else ""
     return ""
 
 

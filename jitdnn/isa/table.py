@@ -13,7 +13,7 @@ Operands, with `/` between alternatives:
     r  acc  v  m     a general register, the accumulator, a vector register, memory: of the form's size
     h  mh  mq        a vector register of half that size (at least xmm); memory of a half, a quarter
     r32  xmm  m64    of a fixed size; `k` is a mask register and `tmm` a tile
-    al  cl  1        just that
+    rax  cl  1       just that
     mem  sibmem      an address of no particular size; one that always takes a SIB byte
     m32[v]  m64[h]   one element for each lane of a vector of indices
     b32              one 32-bit element, broadcast (EVEX only)

@@ -1,6 +1,6 @@
 """Floating-point arithmetic, comparisons and conversions."""
 
-# mnemonic       operands                          fields encoding                  VEX       EVEX
+# mnemonic       operands                         fields encoding                   VEX       EVEX
 ROWS = """
 # Arithmetic
 vaddps           v{k}, v, v/m/b32{er}              RVM   VL.NP.0F.W0 58             avx       avx512f

@@ -68,7 +68,8 @@ mov             r/m, r              MR    89
 mov             r, m                RM    8B
 mov             r32, imm32          OI    B8
 mov             r16, imm16          OI    66 B8
-mov             r/m, imm            MI    C7 /0
+mov             m, imm              MI    C7 /0
+mov             r64, simm32         MI    REX.W C7 /0
 mov             r64, imm64          OI    REX.W B8
 mov             r8/m8, r8           MR    88
 mov             r8, m8              RM    8A
@@ -82,11 +83,17 @@ movsx           r32, r16/m16        RM    0F BF
 movsx           r64, r16/m16        RM    REX.W 0F BF
 movsxd          r64, r32/m32        RM    REX.W 63
 lea             r, mem              RM    8D
-xchg            r/m, r              MR    87
-xchg            r, m                RM    87
 bswap           r32                 O     0F C8
 bswap           r64                 O     REX.W 0F C8
 cqo             -                   -     REX.W 99
+
+# The short form of `xchg eax, eax` is the byte 90, which is nop and would not clear the top of rax.
+xchg            eax, eax            MR    87
+xchg            rax, rax            --    90
+xchg            acc, r              -O    90
+xchg            r, acc              O-    90
+xchg            r/m, r              MR    87
+xchg            r, m                RM    87
 
 inc             r/m                 M     FF /0
 inc             r8/m8               M     FE /0

@@ -1,6 +1,6 @@
 """Integer vector arithmetic, shifts, comparisons and changes of width."""
 
-# mnemonic       operands                          fields encoding                  VEX       EVEX
+# mnemonic       operands                         fields encoding                   VEX       EVEX
 ROWS = """
 # Sums and differences: wrapping, then saturating
 vpaddb           v{k}, v, v/m                      RVM   VL.66.0F.W0 FC             avx/avx2  avx512bw

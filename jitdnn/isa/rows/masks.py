@@ -1,6 +1,6 @@
 """The mask registers of AVX-512. Instructions on them alone are encoded with VEX."""
 
-# mnemonic       operands                          fields encoding                  VEX       EVEX
+# mnemonic       operands                         fields encoding                   VEX       EVEX
 ROWS = """
 # Moves
 kmovb            k, k/m8                           RM    L0.66.0F.W0 90             avx512dq  -

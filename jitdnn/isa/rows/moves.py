@@ -1,6 +1,6 @@
 """Vector loads, stores, broadcasts, inserts, extracts, gathers and scatters."""
 
-# mnemonic       operands                          fields encoding                  VEX       EVEX
+# mnemonic       operands                         fields encoding                   VEX       EVEX
 ROWS = """
 # Whole vectors
 vmovups          v{k}, v/m                         RM    VL.NP.0F.W0 10             avx       avx512f

@@ -1,6 +1,6 @@
 """Vector instructions that rearrange or choose lanes."""
 
-# mnemonic       operands                          fields encoding                  VEX       EVEX
+# mnemonic       operands                         fields encoding                   VEX       EVEX
 ROWS = """
 # Within each 128-bit lane
 vshufps          v{k}, v, v/m/b32, imm8            RVMI  VL.NP.0F.W0 C6             avx       avx512f

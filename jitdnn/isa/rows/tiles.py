@@ -1,6 +1,6 @@
 """AMX: eight tile registers of up to 16 rows by 64 bytes."""
 
-# mnemonic       operands                          fields encoding                  VEX       EVEX
+# mnemonic       operands                         fields encoding                   VEX       EVEX
 ROWS = """
 # The 64 bytes that give each tile its shape
 ldtilecfg        mem                               M     L0.NP.0F38.W0 49 /0        amx_tile  -
