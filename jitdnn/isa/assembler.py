@@ -1,0 +1,296 @@
+"""Writes one System V function. Any mnemonic of the table is a method: `asm.vaddps(x, x, rax + 64)`.
+
+Registers and stack slots are handed out by scope, and running out is an error: nothing spills.
+The prologue is written last, when it is known what to save. r11 is kept back for distances and
+immediates that do not fit in 32 bits, so callers never think about them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from .encoder import encode, select
+from .levels import Level
+from .operands import (
+    GPRS,
+    MASKS,
+    TILES,
+    VECTORS,
+    Gpr,
+    Label,
+    Mask,
+    Mem,
+    Operand,
+    Register,
+    Tmm,
+    Vec,
+    r11,
+    rax,
+    rsp,
+)
+from .program import Align, Data, Instruction, Item, Jump, Program
+from .table import CONDITIONS, MNEMONICS
+
+ARGUMENTS = tuple(GPRS[8][index] for index in (7, 6, 2, 1, 8, 9))
+_CALLER_SAVED = tuple(GPRS[8][index] for index in (0, 1, 2, 6, 7, 8, 9, 10))
+_CALLEE_SAVED = tuple(GPRS[8][index] for index in (3, 5, 12, 13, 14, 15))
+_OPPOSITE = {
+    name: other for name, code in CONDITIONS.items() for other, c in CONDITIONS.items() if c == code ^ 1
+}
+_LOOP_ALIGNMENT = 32
+
+_R = TypeVar("_R", bound=Register)
+
+
+class OutOfRegistersError(RuntimeError):
+    """A generator asked for more registers than the level has: its budget is wrong."""
+
+
+def _fits_32_bits(value: int) -> bool:
+    return -(2**31) <= value < 2**31
+
+
+class Assembler:
+    def __init__(self, level: Level, name: str) -> None:
+        self.level = level
+        self.name = name
+        self.exit = Label(".Lexit")  # jump here to return
+        self._items: list[Item] = []
+        self._set_up: list[Item] = []
+        self._constants: dict[bytes, Label] = {}
+        self._lane_masks: dict[int, Mask] = {}
+        self._labels = 0
+        self._held: dict[Register, int] = {}  # register -> depth of the scope that owns it
+        self._ever_held: set[Register] = set()
+        self._depth = 0
+        self._frame_top = self._frame_bytes = 8  # the first slot holds the caller's rsp
+        self._needs_frame = False
+
+    # Instructions
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        mnemonic = name.rstrip("_")  # `and_` and `or_` avoid Python's keywords
+        if mnemonic not in MNEMONICS:
+            raise AttributeError(f"no instruction named {name}")
+        return partial(self.emit, mnemonic)
+
+    def emit(
+        self,
+        mnemonic: str,
+        *operands: Operand,
+        mask: Mask | None = None,
+        zero: bool = False,
+        rounding: str | None = None,
+    ) -> None:
+        constant = None
+        for operand in operands:
+            if isinstance(operand, Mem):
+                if isinstance(operand.base, Label):
+                    constant = operand
+                elif not _fits_32_bits(operand.displacement):
+                    near = self._reach(operand)
+                    operands = tuple(near if other is operand else other for other in operands)
+        form = select(mnemonic, operands, self.level.features, mask, rounding)
+        code = encode(form, operands, mask, zero, rounding)
+        self._items.append(Instruction(code, form, operands, mask, zero, rounding, constant))
+
+    def _reach(self, far: Mem) -> Mem:
+        self.mov(r11, far.displacement)
+        self.lea(r11, Mem(far.base, 0, r11))
+        return Mem(r11, 0, far.index, far.scale, far.size, far.broadcast)
+
+    def immediate(self, value: int) -> int | Gpr:
+        """Any 64-bit value as the source operand of the next instruction."""
+        if _fits_32_bits(value):
+            return value
+        self.mov(r11, value)
+        return r11
+
+    def copy(self, target: Gpr | Mem, source: Gpr | Mem | int) -> None:
+        """`mov` of 64 bits between any two places."""
+        if isinstance(target, Mem) and isinstance(source, Mem):
+            self.mov(r11, source)
+            source = r11
+        self.mov(target, self.immediate(source) if isinstance(source, int) else source)
+
+    def advance(self, target: Gpr | Mem, distance: Gpr | Mem | int) -> None:
+        """`add` of 64 bits between any two places. The flags are left undefined."""
+        if isinstance(distance, Mem):
+            self.mov(r11, distance)
+            distance = r11
+        if distance != 0:
+            self.add(target, self.immediate(distance) if isinstance(distance, int) else distance)
+
+    def call_function(self, function: int | Gpr | Mem, *arguments: Gpr | Mem | int) -> None:
+        """Calls a C function. The arguments are loaded in order, so none may live in an earlier one's register."""
+        self._needs_frame = True
+        for register, value in zip(ARGUMENTS, arguments, strict=False):
+            if value is not register:
+                self.mov(register, value)
+        if isinstance(function, int):
+            self.mov(rax, function)
+            function = rax
+        self.call(function)
+
+    def comment(self, text: str) -> None:
+        self._items.append(text)
+
+    # Control flow
+
+    def label(self, hint: str) -> Label:
+        self._labels += 1
+        return Label(f".L{hint}{self._labels}")
+
+    def place(self, label: Label) -> Label:
+        self._items.append(label)
+        return label
+
+    def jump(self, target: Label, condition: str | None = None) -> None:
+        self._items.append(Jump(condition, target))
+
+    def jump_if(self, left: Gpr | Mem, condition: str, right: Gpr | Mem | int, target: Label) -> None:
+        self.cmp(left, self.immediate(right) if isinstance(right, int) else right)
+        self.jump(target, condition)
+
+    @contextmanager
+    def when(self, left: Gpr | Mem, condition: str, right: Gpr | Mem | int) -> Iterator[None]:
+        """Runs the block only if `left condition right`, as in `when(rows, "g", 0)`."""
+        skip = self.label("skip")
+        self.jump_if(left, _OPPOSITE[condition], right, skip)
+        with self.scope():
+            yield
+        self.place(skip)
+
+    @contextmanager
+    def while_(self, left: Gpr | Mem, condition: str, right: Gpr | Mem | int) -> Iterator[None]:
+        with self.when(left, condition, right):
+            top = self.place(self.label("while"))
+            yield
+            self.jump_if(left, condition, right, top)
+
+    @contextmanager
+    def loop(self, count: int | Gpr | Mem, *, inner: bool = True) -> Iterator[None]:
+        """Runs the block `count` times, which must be at least once.
+
+        An inner loop is aligned and counts in a register; an outer one counts on the stack.
+        """
+        with self.scope():
+            if count == 1:
+                yield
+                return
+            counter = self.gpr() if inner else self.slot()
+            self.copy(counter, count)
+            if inner:
+                self._items.append(Align(_LOOP_ALIGNMENT))
+            top = self.place(self.label("loop"))
+            yield
+            self.dec(counter)
+            self.jump(top, "nz")
+
+    # Registers and the stack
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Registers and slots taken inside the block are given back at its end."""
+        self._depth += 1
+        frame_top = self._frame_top
+        yield
+        self._frame_top = frame_top
+        self._depth -= 1
+        self._held = {register: depth for register, depth in self._held.items() if depth <= self._depth}
+
+    def _take(self, pool: tuple[_R, ...]) -> _R:
+        for register in pool:
+            if register not in self._held:
+                self.claim(register)
+                return register
+        raise OutOfRegistersError(f"{self.name}: no {pool[0].kind} register is left")
+
+    def claim(self, *registers: Register) -> None:
+        """Takes these very registers, such as the function's arguments."""
+        self._held.update(dict.fromkeys(registers, self._depth))
+        self._ever_held.update(registers)
+
+    def release(self, *registers: Register) -> None:
+        for register in registers:
+            del self._held[register.sized(64) if isinstance(register, Vec) else register]
+
+    def gpr(self, value: Gpr | Mem | int | None = None, *, lasting: bool = False) -> Gpr:
+        """A register, holding `value` if one is given. A lasting one survives `call_function`."""
+        register = self._take(_CALLEE_SAVED if lasting else _CALLER_SAVED + _CALLEE_SAVED)
+        if value is not None:
+            self.mov(register, value)
+        return register
+
+    def pointer(self, address: Mem) -> Gpr:
+        register = self.gpr()
+        self.lea(register, address)
+        return register
+
+    def vector(self) -> Vec:
+        return self._take(VECTORS[64][: self.level.vector_registers]).sized(self.level.vector_bytes)
+
+    def free_vectors(self) -> int:
+        return self.level.vector_registers - sum(isinstance(register, Vec) for register in self._held)
+
+    def mask(self) -> Mask:
+        return self._take(MASKS[1:4])
+
+    def tile(self) -> Tmm:
+        return self._take(TILES)
+
+    def lane_mask(self, bits: int) -> Mask:
+        """A mask register with these bits, for the next instruction. The first few are set once, on entry."""
+        if bits in self._lane_masks:
+            return self._lane_masks[bits]
+        mask, body = MASKS[4 + len(self._lane_masks)], self._items
+        if mask is not MASKS[7]:
+            self._lane_masks[bits] = mask
+            self._items = self._set_up
+        self.kmovq(mask, self.constant(bits.to_bytes(8, "little")))
+        self._items = body
+        return mask
+
+    def slot(self, value: Gpr | Mem | int | None = None, *, size: int = 8) -> Mem:
+        """Room on the stack, holding `value` if one is given."""
+        start = self._frame_top + -self._frame_top % (64 if size > 8 else 8)
+        self._frame_top = start + size
+        self._frame_bytes = max(self._frame_bytes, self._frame_top)
+        self._needs_frame = True
+        if value is not None:
+            self.copy(rsp + start, value)
+        return rsp + start
+
+    def constant(self, content: bytes) -> Mem:
+        if content not in self._constants:
+            self._constants[content] = self.label("constant")
+        return Mem(self._constants[content])
+
+    # The whole function
+
+    def finish(self) -> Program:
+        body, self._items = self._items, []
+        saved = [register for register in _CALLEE_SAVED if register in self._ever_held]
+        for register in saved:
+            self.push(register)
+        if self._needs_frame:
+            self.mov(r11, rsp)
+            self.sub(rsp, self._frame_bytes)
+            self.and_(rsp, -64)
+            self.mov(rsp + 0, r11)
+        self._items += [*self._set_up, *body, self.exit]
+        if any(isinstance(register, Vec) for register in self._ever_held):
+            self.vzeroupper()
+        if self._needs_frame:
+            self.mov(rsp, rsp + 0)
+        for register in reversed(saved):
+            self.pop(register)
+        self.ret()
+        if self._constants:
+            self._items.append(Align(64))
+        for content in sorted(self._constants, key=len, reverse=True):  # largest first keeps each aligned
+            self._items += [self._constants[content], Data(content)]
+        return Program(self.name, self._items)

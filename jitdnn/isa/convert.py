@@ -1,0 +1,191 @@
+"""Typed loads and stores: any element type and stride in memory, 32- or 64-bit lanes in registers.
+
+Every narrowing rounds once, to nearest even, and keeps subnormals and NaN. Integers saturate,
+and NaN becomes 0.
+"""
+
+from .access import broadcast, load_elements, store_elements
+from .assembler import Assembler
+from .operands import Mem, Vec
+from .types import BF16, F16, F32, F64, S8, S32, U8, Type
+from .vector import Vectors
+
+_LARGEST_F32_BELOW_2_31 = 2147483520.0
+
+
+def load(vec: Vectors, target: Vec, source: Mem, stored: Type, count: int, stride: int) -> None:
+    """Loads `count` elements, no wider than a lane, into lanes.
+
+    The other lanes are zero, unless the stride is 0: then all of them hold the one element.
+    """
+    raw = target.sized(vec.lanes * stored.size)
+    if stride == 0:
+        broadcast(vec.asm, raw, source, stored.size)
+    elif stored is not vec.type and count == vec.lanes and stride == stored.size:
+        widen(vec, target, source, stored)
+        return
+    else:
+        load_elements(vec.asm, target, source, stored.size, count, stride)
+    widen(vec, target, raw, stored)
+
+
+def operand(vec: Vectors, source: Mem, stored: Type, count: int, stride: int) -> Vec | Mem:
+    """What `load` would give, left in memory if an instruction can read it from there."""
+    if stored is vec.type:
+        if count == vec.lanes and stride == stored.size:
+            return source
+        if stride == 0 and vec.evex:
+            return source.to_all_lanes()
+    register = vec.new()
+    load(vec, register, source, stored, count, stride)
+    return register
+
+
+def store(vec: Vectors, target: Mem, value: Vec, stored: Type, count: int, stride: int) -> None:
+    """Stores the first `count` lanes as elements of any type. The register's contents are lost."""
+    if vec.type is not F64 and (stored is F64 or (vec.type is S32 and stored is BF16)):
+        _store_through_float64(vec, target, value, stored, count, stride)
+    elif vec.type is F32 and stored is F16 and count == vec.lanes and stride == 2:
+        vec.asm.vcvtps2ph(target, value, 0)
+    else:
+        store_elements(vec.asm, target, narrow(vec, value, stored), stored.size, count, stride)
+
+
+def load_packed(
+    asm: Assembler, target: Vec, wanted: Type, source: Mem, stored: Type, count: int, stride: int
+) -> None:
+    """Loads `count` elements as `wanted` ones, side by side, and clears the rest of the register."""
+    if stored is wanted:
+        load_elements(asm, target, source, stored.size, count, stride)
+        return
+    vec = Vectors(asm, F64 if F64 in (stored, wanted) else F32)
+    with asm.scope():
+        for first in range(0, count, vec.lanes):  # twice at most: a half type has twice the elements
+            part = vec.new() if first else target.sized(vec.bytes)
+            raw, at = part.sized(vec.lanes * stored.size), source + first * stride
+            if stride == stored.size and count - first >= vec.lanes:
+                load(vec, part, at, stored, vec.lanes, stride)
+            else:
+                load_elements(asm, part, at, stored.size, min(vec.lanes, count - first), stride)
+                widen(vec, part, raw, stored)
+            packed = narrow(vec, part, wanted)
+            if first:
+                whole = target.sized(vec.bytes)
+                asm.emit("vinsertf64x4" if vec.evex else "vinsertf128", whole, whole, packed, 1)
+
+
+def widen(vec: Vectors, target: Vec, raw: Vec | Mem, stored: Type) -> None:
+    """Spreads packed elements over the lanes, exactly (but for int32 to float32, which rounds)."""
+    if stored is vec.type:
+        return
+    asm, dwords = vec.asm, target.sized(vec.lanes * 4)
+    if stored is F16:
+        asm.vcvtph2ps(dwords, raw)
+    elif stored is BF16:
+        asm.vpmovzxwd(dwords, raw)
+        asm.vpslld(dwords, dwords, 16)
+    elif stored.size == 1:
+        asm.emit("vpmovsxbd" if stored is S8 else "vpmovzxbd", dwords, raw)
+    source = raw if stored.size == 4 else dwords
+    if vec.type is F64:
+        asm.emit("vcvtdq2pd" if stored.integer else "vcvtps2pd", target, source)
+    elif vec.type is F32 and stored.integer:
+        asm.vcvtdq2ps(target, source)
+
+
+def narrow(vec: Vectors, value: Vec, stored: Type) -> Vec:
+    """Packs the lanes, as elements no wider than a lane, at the bottom of the same register."""
+    if stored is vec.type:
+        return value
+    asm, dwords, packed = vec.asm, value.sized(vec.lanes * 4), value.sized(vec.lanes * stored.size)
+    if stored.limits:
+        _to_int32(vec, value, stored.limits)
+        if stored is not S32:
+            _pack_dwords(vec, dwords, stored)
+        return packed
+    if vec.type is F64:
+        if stored is not F32:
+            _round_to_odd(vec, value)
+        asm.vcvtpd2ps(dwords, value)
+    elif vec.type is S32:  # exact wherever the result is finite in float16
+        asm.vcvtdq2ps(value, value)
+    if stored is F16:
+        asm.vcvtps2ph(packed, dwords, 0)
+    elif stored is BF16:
+        _to_bfloat16(vec.of(F32), value)
+        _pack_dwords(vec, dwords, stored)
+    return packed
+
+
+def _store_through_float64(
+    vec: Vectors, target: Mem, value: Vec, stored: Type, count: int, stride: int
+) -> None:
+    """float64 holds any 32-bit lane exactly, but only half as many."""
+    wide, half = vec.of(F64), value.sized(vec.bytes // 2)
+    with vec.asm.scope():
+        part = wide.new()
+        for first in range(0, count, wide.lanes):
+            if first:
+                vec.asm.emit("vextractf64x4" if vec.evex else "vextractf128", half, value, 1)
+            widen(wide, part, half, vec.type)
+            store(wide, target + first * stride, part, stored, min(wide.lanes, count - first), stride)
+
+
+def _round_to_odd(vec: Vectors, value: Vec) -> None:
+    """Cuts float64 to 12 fraction bits, setting the last if any were lost.
+
+    That passes through float32 unchanged, even where bfloat16 is subnormal, and then rounds to
+    either half type as the original would have.
+    """
+    lost = (1 << 40) - 1
+    with vec.asm.scope():
+        sticky = vec.new()
+        vec.bitwise("and", sticky, value, vec.bits(lost))
+        vec.add_bits(sticky, sticky, vec.bits(lost))
+        vec.bitwise("or", value, value, sticky)
+        vec.bitwise("and", value, value, vec.bits(2**64 - 1 - lost))
+
+
+def _to_bfloat16(vec: Vectors, value: Vec) -> None:
+    """Leaves each lane's bfloat16 in its low half. vcvtneps2bf16 would flush subnormals."""
+    with vec.asm.scope():
+        rounded = vec.new()
+        vec.shift_right(rounded, value, 16)
+        vec.bitwise("and", rounded, rounded, vec.bits(1))  # a tie goes to the even neighbour
+        vec.add_bits(rounded, rounded, vec.bits(0x7FFF))
+        vec.add_bits(rounded, rounded, value)
+        is_nan = vec.compare(value, "unordered", value)
+        vec.bitwise("or", value, value, vec.bits(0x0040_0000))
+        vec.select(value, is_nan, value, rounded)
+        vec.shift_right(value, value, 16)
+
+
+def _to_int32(vec: Vectors, value: Vec, limits: tuple[int, int]) -> None:
+    """Rounds to int32 lanes within the limits."""
+    asm, (least, greatest) = vec.asm, limits
+    if vec.type is not S32:
+        with asm.scope():
+            vec.keep(value, vec.compare(value, "==", value), value)
+    with asm.scope():
+        if vec.type is F32 and greatest > _LARGEST_F32_BELOW_2_31:
+            too_large = vec.compare(value, ">", _LARGEST_F32_BELOW_2_31)
+            asm.vcvtps2dq(value, value)  # gives the least int32 for anything out of range
+            vec.select(value, too_large, vec.bits(greatest), value)
+            return
+    vec.max(value, value, vec.constant(least))
+    vec.min(value, value, vec.constant(greatest))
+    if vec.type is not S32:
+        asm.emit("vcvtpd2dq" if vec.type is F64 else "vcvtps2dq", value.sized(vec.lanes * 4), value)
+
+
+def _pack_dwords(vec: Vectors, dwords: Vec, stored: Type) -> None:
+    """Packs lanes that are already within the range of a one- or two-byte type."""
+    asm, low = vec.asm, dwords.sized(dwords.size * stored.size // 4)
+    if vec.evex:
+        asm.emit("vpmovdb" if stored.size == 1 else "vpmovdw", low, dwords)
+        return
+    asm.emit("vpackssdw" if stored is S8 else "vpackusdw", dwords, dwords, dwords)
+    if dwords.size == 32:  # the packs work within each 16-byte half
+        asm.vpermq(dwords, dwords, 0b1000)
+    if stored.size == 1:
+        asm.emit("vpackuswb" if stored is U8 else "vpacksswb", low, low, low)
