@@ -1,0 +1,98 @@
+"""Pages for code, for packed constants and for each thread's scratch."""
+
+import contextlib
+import errno
+import mmap
+import os
+from functools import cache
+
+import numpy as np
+import numpy.typing as npt
+
+from ..isa.program import Program
+from . import log
+from .native import address_of, call_c, ffi, function_at, symbol
+
+SCRATCH_BYTES = 4 << 20  # per thread; only the pages that a kernel touches become real
+_HUGE_PAGE = 2 << 20
+_CACHE_LINE = 64
+
+
+def _pages(size: int) -> mmap.mmap:
+    try:
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise MemoryError(f"cannot map {size} bytes") from None
+        raise
+
+
+class Executable:
+    """Code in pages of its own, which are first writable and then executable, never both.
+
+    The pages last as long as this object, so whoever runs the code holds a reference.
+    """
+
+    def __init__(self, name: str, code: bytes) -> None:
+        self._pages = _pages(len(code))
+        self._pages.write(code)
+        self.address = address_of(np.frombuffer(self._pages, np.uint8))
+        if call_c("mprotect", self.address, len(code), mmap.PROT_READ | mmap.PROT_EXEC):
+            if ffi.errno == errno.ENOMEM:
+                raise MemoryError("cannot map another kernel")
+            raise OSError(ffi.errno, os.strerror(ffi.errno))
+        log.name_for_perf(self.address, len(code), name)
+
+
+def keep_forever(owner: object) -> None:
+    """For memory that native threads use, which must outlast even the interpreter's shutdown."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+
+
+def install_forever(program: Program) -> int:
+    executable = Executable(program.name, program.code)
+    keep_forever(executable)
+    return executable.address
+
+
+def aligned_zeros(size: int) -> npt.NDArray[np.uint8]:
+    """Bytes that start on a cache line and, if they are many, lie on huge pages."""
+    if size < _HUGE_PAGE // 4:
+        raw, boundary = np.zeros(size + _CACHE_LINE, np.uint8), _CACHE_LINE
+    else:
+        # Rounding up to whole huge pages may at most double the memory, or add one page.
+        pages = _pages(size + -size % _HUGE_PAGE + _HUGE_PAGE)
+        with contextlib.suppress(OSError):  # a kernel without transparent huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        raw, boundary = np.frombuffer(pages, np.uint8), _HUGE_PAGE
+    start = -address_of(raw) % boundary
+    return raw[start : start + size]
+
+
+def new_scratch() -> int:
+    """One thread's scratch, from the C heap so that `free` can be its destructor."""
+    address = np.zeros(1, np.int64)
+    if call_c("posix_memalign", address_of(address), _HUGE_PAGE, SCRATCH_BYTES):
+        raise MemoryError(f"cannot allocate {SCRATCH_BYTES} bytes of scratch")
+    call_c("madvise", int(address[0]), SCRATCH_BYTES, mmap.MADV_HUGEPAGE)
+    return int(address[0])
+
+
+@cache
+def scratch_key() -> int:
+    """The pthread key under which a calling thread keeps its scratch, where generated code finds it too."""
+    key = np.zeros(1, np.uint32)
+    if call_c("pthread_key_create", address_of(key), symbol("free")):
+        raise MemoryError("no thread-specific key is left")
+    return int(key[0])
+
+
+def own_scratch() -> int:
+    key = scratch_key()
+    scratch = function_at(symbol("pthread_getspecific"), 1)(key)
+    if not scratch:
+        scratch = new_scratch()
+        call_c("pthread_setspecific", key, scratch)
+    return scratch
