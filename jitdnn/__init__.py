@@ -1,1 +1,34 @@
+"""A pure-Python JIT that writes x86-64 kernels for numpy arrays. Only the names here are public."""
+
+from typing import TYPE_CHECKING
+
+from .ops.call import plan
+from .ops.machine import UnsupportedIsaError, cpu, get_num_threads, set_num_threads
+from .ops.matmul import Matmul, matmul
+from .ops.plan import Plan, cache_clear, cache_info
+
 __version__ = "0.1.0"
+__all__ = [
+    "Matmul",
+    "Plan",
+    "UnsupportedIsaError",
+    "bfloat16",
+    "cache_clear",
+    "cache_info",
+    "cpu",
+    "get_num_threads",
+    "matmul",
+    "plan",
+    "set_num_threads",
+]
+
+if TYPE_CHECKING:
+    from ml_dtypes import bfloat16
+else:
+
+    def __getattr__(name: str) -> type:
+        if name != "bfloat16":
+            raise AttributeError(f"module 'jitdnn' has no attribute {name!r}")
+        from ml_dtypes import bfloat16  # slow to import, so only when it is first touched
+
+        return globals().setdefault(name, bfloat16)

@@ -1,0 +1,1 @@
+"""Dense matrix products: the problem, its schedule, its code and its tasks."""

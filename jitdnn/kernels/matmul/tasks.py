@@ -1,0 +1,66 @@
+"""Cuts a product into tasks, and those into one share for each thread."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from ..epilogue import Matrix
+from ..nest import Axis, task_record
+from ..pack import Packing
+from ..partition import Box, partition
+from ..target import Target, ceil_div
+from .code import column_strides
+from .problem import Problem
+from .schedule import Schedule
+
+Shares = list[list[list[int]]]
+
+_BYTES_PER_CYCLE = 24  # that reach a core from outside its own caches
+_SHARED_LINE_CYCLES = 30  # where two threads' columns meet, they may write to the same cache line
+
+
+def shares(problem: Problem, plan: Schedule, target: Target, threads: int) -> Shares:
+    unit, height = plan.unit, plan.heights[0]
+    row_tiles, column_tiles = ceil_div(problem.m, height), ceil_div(problem.n, plan.nr)
+    tall_tiles = problem.m - row_tiles * (height - 1)
+    tile_cycles = (
+        ceil_div(plan.k, unit.depth) * unit.cycles(height, plan.vectors) + height * plan.vectors + 10
+    )
+    a_cycles = height * plan.k * plan.a.type.size / _BYTES_PER_CYCLE
+    b_cycles = plan.nr * plan.k * unit.b_type.size / _BYTES_PER_CYCLE * (2 if plan.packs_b else 1)
+
+    def cost(sides: Sequence[int]) -> float:
+        *batch, rows, columns = sides
+        passes = ceil_div(columns * plan.nr, plan.nc)
+        edges = height * _SHARED_LINE_CYCLES if columns < column_tiles and columns * plan.nr < plan.nc else 0
+        return math.prod(batch) * (
+            rows * (columns * tile_cycles + passes * a_cycles + edges) + columns * b_cycles
+        )
+
+    def tasks(box: Box) -> Iterator[list[int]]:
+        *batch, all_rows, columns = box
+        width = min(columns.stop * plan.nr, problem.n) - columns.start * plan.nr
+        across = column_strides(plan, columns.start * plan.nr)
+        limit = ceil_div(len(all_rows), ceil_div(len(all_rows), plan.most_row_tiles(target) or len(all_rows)))
+        for first in all_rows[::limit]:
+            count = min(limit, all_rows.stop - first)
+            tall = min(max(tall_tiles - first, 0), count)
+            row = first * (height - 1) + min(first, tall_tiles)
+            origin = [row * down + right for down, right in zip(problem.row_strides, across, strict=True)]
+            yield task_record(origin, problem.batch, batch, width, tall, count - tall)
+
+    sides = [*(axis.length for axis in problem.batch), row_tiles, column_tiles]
+    return [[task for box in share for task in tasks(box)] for share in partition(sides, threads, cost)]
+
+
+def packer_shares(packing: Packing, b: Matrix, k: int, n: int, batch: Sequence[Axis], threads: int) -> Shares:
+    def task(box: Box) -> list[int]:
+        *matrices, panels = box
+        first, last = panels.start * packing.panel, min(panels.stop * packing.panel, n)
+        origin = first * b.column_stride, panels.start * packing.panel_bytes(k)
+        return task_record(origin, batch, matrices, last - first)
+
+    def cost(sides: Sequence[int]) -> float:
+        return math.prod(sides) * 2 * packing.panel_bytes(k) / _BYTES_PER_CYCLE
+
+    sides = [*(axis.length for axis in batch), ceil_div(n, packing.panel)]
+    return [[task(box) for box in share] for share in partition(sides, threads, cost)]

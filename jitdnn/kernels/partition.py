@@ -1,0 +1,57 @@
+"""Deals a box of work out to threads, by cutting it in two again and again where that costs least."""
+
+from collections.abc import Callable, Sequence
+
+Box = tuple[range, ...]
+Cost = Callable[[Sequence[int]], float]  # cycles for one thread to do a box with these sides
+
+_HAND_OVER_CYCLES = 2500  # posting a share and hearing back: a few cache lines that cross between cores
+_PIECE_CYCLES = 200_000  # a share is cut further, so that others can steal from it, down to this
+_MOST_PIECES = 8
+
+
+def _sides(box: Box) -> list[int]:
+    return [len(side) for side in box]
+
+
+def _cut(box: Box, parts: int, cost: Cost) -> list[Box]:
+    """At most `parts` boxes of nearly equal cost."""
+    few, many = parts // 2, parts - parts // 2
+    choices = []
+    for index, side in enumerate(box):
+        if few and len(side) > 1:
+            middle = min(max(round(len(side) * many / parts), 1), len(side) - 1)
+            first, second = (
+                (*box[:index], half, *box[index + 1 :]) for half in (side[:middle], side[middle:])
+            )
+            choices.append(
+                (max(cost(_sides(first)) / many, cost(_sides(second)) / few), index, first, second)
+            )
+    if not choices:
+        return [box]
+    *_, first, second = min(choices)
+    return _cut(first, many, cost) + _cut(second, few, cost)
+
+
+def _pieces(share: Box, cost: Cost) -> list[Box]:
+    """Cuts only where it adds next to nothing to the cost."""
+    whole = cost(_sides(share))
+    parts = min(_MOST_PIECES, int(whole / _PIECE_CYCLES))
+    while parts > 1:
+        pieces = _cut(share, parts, cost)
+        if sum(cost(_sides(piece)) for piece in pieces) <= 1.005 * whole:
+            return pieces
+        parts //= 2
+    return [share]
+
+
+def partition(sides: Sequence[int], threads: int, cost: Cost) -> list[list[Box]]:
+    """Each thread's boxes. Fewer threads are used when more would not pay for their start."""
+    whole = tuple(range(side) for side in sides)
+    if not all(sides):
+        return []
+    threads = min(threads, int((cost(sides) / _HAND_OVER_CYCLES * 1.5) ** 0.75))
+    shares = _cut(whole, threads, cost)
+    if len(shares) == 1 or max(cost(_sides(share)) for share in shares) + _HAND_OVER_CYCLES >= cost(sides):
+        return [[whole]]
+    return [_pieces(share, cost) for share in shares]

@@ -1,0 +1,171 @@
+"""Turns what users pass into numpy arrays, and arrays into the layouts that kernels are planned for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from ..isa.types import BF16, TYPES, Type
+
+Array = npt.NDArray[Any]
+Shape = tuple[int, ...]
+
+_BY_SCALAR_NAME = {element.numpy_name: element for element in TYPES}
+_OVERLAP_EFFORT = 100_000  # candidate solutions that numpy may try, before overlap is assumed
+
+
+class Layout(NamedTuple):
+    """An array without its data. Strides are in bytes."""
+
+    type: Type
+    shape: Shape
+    strides: Shape
+
+    @classmethod
+    def of(cls, array: Array) -> Layout:
+        return cls(element_type(array.dtype, "an operand"), array.shape, array.strides)
+
+    @classmethod
+    def contiguous(cls, element: Type, shape: Shape) -> Layout:
+        strides, stride = [], element.size
+        for length in reversed(shape):
+            strides.append(stride)
+            stride *= length
+        return cls(element, shape, tuple(reversed(strides)))
+
+    def strides_as(self, shape: Shape) -> Shape:
+        """Its strides when broadcast to `shape`; 0 along every axis of length 1."""
+        own = (stride if length != 1 else 0 for length, stride in zip(self.shape, self.strides, strict=True))
+        return (*[0] * (len(shape) - len(self.shape)), *own)
+
+
+def known_type(dtype: np.dtype[Any]) -> Type | None:
+    return _BY_SCALAR_NAME.get(dtype.type.__name__)
+
+
+def element_type(dtype: np.dtype[Any], what: str) -> Type:
+    if (element := known_type(dtype)) is None:
+        names = ", ".join(_BY_SCALAR_NAME)
+        raise TypeError(f"{what} has type {dtype}: cast it to one of {names}, as with .astype(np.float32)")
+    return element
+
+
+def numpy_type(element: Type) -> np.dtype[Any]:
+    if element is BF16:
+        import ml_dtypes  # slow to import, so only when it is needed
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(element.numpy_name)
+
+
+def named_type(dtype: npt.DTypeLike) -> Type:
+    """The type that a `dtype=` argument stands for."""
+    if isinstance(dtype, str) and dtype in ("bfloat16", "bf16"):
+        return BF16
+    return element_type(np.dtype(dtype), "dtype")
+
+
+def is_untyped(value: object) -> bool:
+    """Python's own numbers and sequences take the type of the other operand."""
+    return isinstance(value, int | float | list | tuple | range) and not isinstance(value, np.generic)
+
+
+def view(value: object) -> Array:
+    """`value` as a plain ndarray, sharing its memory if it has any."""
+    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)
+
+
+def as_array(value: object) -> Array:
+    array = view(value)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def as_real(value: object, what: str) -> Array:
+    try:
+        array = as_array(value)
+    except ValueError as error:
+        raise ValueError(f"{what} is not an array: {error}") from None
+    if array.dtype.kind not in "biuf" and known_type(array.dtype) is None:
+        raise TypeError(
+            f"{what} has type {array.dtype}, but must hold real numbers: cast it with .astype(np.float32)"
+        )
+    return array
+
+
+def converted(array: Array, element: Type, what: str) -> Array:
+    """For Python's numbers and for small side operands. An integer type must hold the values exactly."""
+    with np.errstate(all="ignore"):
+        result = array.astype(numpy_type(element), copy=False)
+    if element.integer and result is not array and not np.array_equal(result, array):
+        raise ValueError(f"{what} has values that do not fit in {element.numpy_name}")
+    return result
+
+
+def as_operand(value: object, what: str, other: Type) -> Array:
+    """An array of a supported type; of type `other` if `value` has none of its own."""
+    array = converted(as_real(value, what), other, what) if is_untyped(value) else as_array(value)
+    element_type(array.dtype, what)
+    return array
+
+
+def check_broadcast(array: Array, shape: Shape, what: str) -> None:
+    pairs = zip(reversed(array.shape), reversed(shape), strict=False)
+    if array.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in pairs):
+        raise ValueError(f"{what} of shape {array.shape} does not broadcast to the result's shape {shape}")
+
+
+def as_out(out: object, shape: Shape) -> Array:
+    if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    array = view(out)
+    if array.shape != shape:
+        raise ValueError(f"out has shape {array.shape}, but the result has shape {shape}")
+    if not array.flags.writeable:
+        raise ValueError("out is read-only")
+    if _overlaps_itself(array):
+        raise ValueError(f"out overlaps itself: shape {array.shape} with strides {array.strides}")
+    return array
+
+
+def result_type(out: Array | None, dtype: Type | None, default: Type) -> Type:
+    if out is None:
+        return dtype or default
+    element = element_type(out.dtype, "out")
+    if dtype and dtype is not element:
+        raise ValueError(f"dtype is {dtype.numpy_name}, but out has type {element.numpy_name}")
+    return element
+
+
+def overlap(first: Array, second: Array) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
+    except (RuntimeError, OverflowError):  # numpy's TooHardError
+        return True
+
+
+def _overlaps_itself(array: Array) -> bool:
+    axes = sorted(
+        (abs(stride), length) for length, stride in zip(array.shape, array.strides, strict=True) if length > 1
+    )
+    if array.size == 0 or _nested(axes, array.itemsize):
+        return False
+    # Interleaved axes. Any two elements first differ along some axis; shift the earlier one to index 0 there.
+    for _ in range(array.ndim):
+        if overlap(array[:1], array[1:]):
+            return True
+        array = array[0, ...]
+    return False
+
+
+def _nested(axes: Sequence[tuple[int, int]], reach: int) -> bool:
+    """Whether each axis steps clear of everything that the finer ones cover."""
+    for stride, length in axes:
+        if stride < reach:
+            return False
+        reach += stride * (length - 1)
+    return True

@@ -1,0 +1,185 @@
+"""What every primitive shares: from checked arguments to a plan, and from a plan to the result.
+
+A primitive supplies one function, `bind`, that checks its arguments and returns a `Call`.
+`Dispatcher` makes a fast callable of it, and `plan` stops short of running it.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..isa.levels import LEVELS, REFERENCE, Level
+from ..isa.types import Type
+from ..runtime import entry, log
+from ..runtime.native import address_of
+from ..runtime.pool import pool
+from .arrays import Array, Layout, Shape, numpy_type, overlap
+from .machine import machine
+from .plan import Plan, plans
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+@dataclass
+class Call:
+    level: Level
+    inputs: Sequence[
+        Array | Callable[[], Array]
+    ]  # the kernel's buffers, less the result; constants may be lazy
+    out: Array | None
+    shape: Shape
+    type: Type
+    planner: Callable[..., Plan]  # planner(*key, the result's layout)
+    key: tuple[Hashable, ...]
+    reference: Callable[[], Array]
+    first_elementwise: (
+        int  # inputs from here on are read just where the result is written, so may be `out` itself
+    )
+
+    def plan(self, out: Array | None) -> Plan:
+        if self.level is REFERENCE:
+            return Plan(REFERENCE, None, (), _why_reference)
+        result = Layout.contiguous(self.type, self.shape) if out is None else Layout.of(out)
+        return plans.get((self.planner, self.key, result), lambda: self.planner(*self.key, result))
+
+
+def _why_reference() -> list[str]:
+    here = machine()
+    reason = f"isa={here.best.name!r} would run generated code" if here.levels else here.obstacles[LEVELS[0]]
+    return [f"plain numpy, with no generated code: {reason}"]
+
+
+def launch(plan: Plan, buffers: Sequence[Array]) -> None:
+    """The only way from Python into a kernel."""
+    start = time.perf_counter()
+    pool().run(plan._job, [address_of(buffer) for buffer in buffers])
+    if log.wants("exec"):
+        shapes = ", ".join("x".join(map(str, buffer.shape)) or "scalar" for buffer in buffers)
+        log.write(
+            "exec",
+            f"{plan.impl} ({shapes}), {plan.threads} threads: {(time.perf_counter() - start) * 1e3:.4f} ms",
+        )
+
+
+def _is_same_view(first: Array, second: Array) -> bool:
+    return (
+        address_of(first) == address_of(second)
+        and first.itemsize == second.itemsize
+        and Layout.of(first).strides_as(second.shape) == Layout.of(second).strides_as(second.shape)
+    )
+
+
+def run(call: Call, record: Callable[..., None] | None = None) -> Array:
+    """Computes the result, into `call.out` if there is one. `record` hears of a launch that can be repeated."""
+    machine().require(call.level)
+    out = call.out
+    if call.level is REFERENCE:
+        log.write("exec", "reference")
+        result = call.reference()
+    else:
+        inputs = [source if isinstance(source, np.ndarray) else source() for source in call.inputs]
+        in_place = [
+            out is not None and index >= call.first_elementwise and _is_same_view(array, out)
+            for index, array in enumerate(inputs)
+        ]
+        if (
+            out is None
+            or not out.dtype.isnative
+            or any(
+                not allowed and overlap(array, out) for array, allowed in zip(inputs, in_place, strict=True)
+            )
+        ):
+            result = np.empty(call.shape, numpy_type(call.type))
+        else:
+            result = out
+        plan = call.plan(out if result is out else None)
+        inputs[: len(plan._order)] = [inputs[index] for index in plan._order]
+        launch(plan, [*inputs, result])
+        if record and (out is None or result is out) and not log.wants("exec"):
+            record(plan._job, [*inputs, result], in_place, plan._is_long)
+    if out is None or result is out:
+        return result
+    out[...] = result
+    return out
+
+
+def _distinct(value: Any, depth: int = 2) -> Any:
+    """The same argument with a new view for each array, so that identity tells where each one came from."""
+    if type(value) is np.ndarray:
+        return value.view()
+    if depth and (type(value) is list or type(value) is tuple) and len(value) <= entry.MAX_BUFFERS:
+        return type(value)(_distinct(item, depth - 1) for item in value)
+    return value
+
+
+def dispatcher(bind: Callable[..., Call], routes: int, out_at: int | None = None) -> Callable[..., Array]:
+    """A callable with `bind`'s arguments that returns the result. `out` is a keyword, or argument `out_at`."""
+    known = entry.Routes(routes)
+
+    def general_path(*args: object, **kwargs: object) -> Any:
+        out = kwargs.get("out") if out_at is None else args[out_at]
+        args, kwargs = tuple(map(_distinct, args)), {name: _distinct(value) for name, value in kwargs.items()}
+        result = run(bind(*args, **kwargs), lambda *launched: known.add(args, kwargs, *launched))
+        return result if out is None else out
+
+    return entry.fast_entry(general_path, known) if machine().levels else general_path
+
+
+class LazyDispatcher:
+    """For a module-level function. Nothing is generated until it is first called."""
+
+    __slots__ = ("call",)
+
+    def __init__(self, bind: Callable[..., Call], out_at: int) -> None:
+        def first_call(*args: object) -> Array:
+            self.call = dispatcher(bind, 256, out_at)
+            return self.call(*args)
+
+        self.call: Callable[..., Array] = first_call
+
+
+class Primitive:
+    """The base of prepared primitives. `__call__` is a slot, so a call passes through no Python frame."""
+
+    __slots__ = ("__call__", "__weakref__", "_bind")
+    __call__: Callable[..., Array]
+
+    def _prepare(self, bind: Callable[..., Call]) -> None:
+        self._bind = bind
+        self.__call__ = dispatcher(bind, 32)
+
+
+_binders: dict[Callable[..., Any], Callable[..., Call]] = {}
+
+
+def planned_by(bind: Callable[..., Call]) -> Callable[[_F], _F]:
+    """Tells `plan` that a public function hands its arguments, in order, to `bind`."""
+
+    def register(function: _F) -> _F:
+        _binders[function] = bind
+        return function
+
+    return register
+
+
+def plan(primitive: Callable[..., Any], /, *operands: object, **options: object) -> Plan:
+    """Generates the code that `primitive(*operands, **options)` would run, without running it.
+
+    Any `isa=` can be planned on any machine.
+    """
+    if isinstance(primitive, Primitive):
+        call = primitive._bind(*operands, **options)
+    elif callable(primitive) and primitive in _binders:
+        import inspect
+
+        arguments = inspect.signature(primitive).bind(*operands, **options)
+        arguments.apply_defaults()
+        call = _binders[primitive](*arguments.arguments.values())
+    else:
+        raise TypeError(f"plan takes a jitdnn function or a prepared primitive, not {primitive!r}")
+    return call.plan(call.out if call.out is not None and call.out.dtype.isnative else None)

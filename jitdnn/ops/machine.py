@@ -1,0 +1,114 @@
+"""This machine as primitives see it: which levels run, which is the default, and on how many threads."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from operator import index
+
+from ..isa.levels import LEVELS, REFERENCE, Level, level_named
+from ..kernels.target import Target
+from ..runtime import cpuid, entry
+from ..runtime.cpuid import Caches, Processor
+from ..runtime.memory import SCRATCH_BYTES
+from ..runtime.threads import MAX_THREADS, default_threads
+
+
+class UnsupportedIsaError(RuntimeError):
+    """A kernel was asked to run on a level that this CPU lacks."""
+
+    __module__ = "jitdnn"
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """What `jitdnn.cpu()` returns."""
+
+    name: str
+    isa: str  # the default level
+    isas: tuple[str, ...]  # every generated level that runs here, slowest first
+    unavailable: Mapping[str, str]  # why each of the others does not
+    features: frozenset[str]
+    caches: Caches
+    threads: int
+
+
+class Machine:
+    def __init__(self, processor: Processor, ceiling: str = "") -> None:
+        self.processor = processor
+        try:
+            self.ceiling = None if ceiling.strip().lower() in ("", "all", "default") else level_named(ceiling)
+        except ValueError as error:
+            raise ValueError(f"JITDNN_MAX_ISA: {error}") from None
+        self.obstacles = {level: reason for level in LEVELS if (reason := self._obstacle(level))}
+        self.levels = [level for level in LEVELS if level not in self.obstacles]
+        self.best = self.levels[-1] if self.levels else REFERENCE
+        self.threads = default_threads()
+        self._warned = self.ceiling is REFERENCE
+
+    def _obstacle(self, level: Level) -> str | None:
+        missing = sorted(level.features - self.processor.features)
+        if absent := [name for name in missing if name not in self.processor.withheld]:
+            return self.processor.obstacle or f"the CPU lacks {', '.join(absent)}"
+        if missing:
+            return self.processor.withheld[missing[0]]
+        if self.ceiling and not level.features <= self.ceiling.features:
+            return f"JITDNN_MAX_ISA is {self.ceiling.name}"
+        return None
+
+    def level(self, isa: object) -> Level:
+        """The level that an `isa=` argument stands for."""
+        if isa is None or (isinstance(isa, str) and isa.lower() in ("all", "default")):
+            return self.best
+        return level_named(isa)
+
+    def require(self, level: Level) -> None:
+        """Raises unless `level` runs here. Warns, once, if only the reference does."""
+        if level in self.obstacles:
+            raise UnsupportedIsaError(f"cannot run isa={level.name!r} here: {self.obstacles[level]}")
+        if not self.levels and not self._warned:
+            self._warned = True
+            message = f"jitdnn is running its slow numpy reference: {self.obstacles[LEVELS[0]]}"
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+    def target(self, level: Level) -> Target:
+        caches = self.processor.caches
+        l2 = min(max(caches.l2, 256 << 10), SCRATCH_BYTES // 2)  # larger ones are shared between cores
+        return Target(level, min(max(caches.l1, 16 << 10), 64 << 10), l2, SCRATCH_BYTES)
+
+
+def positive_threads(threads: object) -> int:
+    if isinstance(threads, bool) or not hasattr(threads, "__index__") or index(threads) < 1:
+        raise ValueError(f"threads must be a positive integer, not {threads!r}")
+    return min(index(threads), MAX_THREADS)
+
+
+@cache
+def machine() -> Machine:
+    return Machine(cpuid.detect(), os.environ.get("JITDNN_MAX_ISA", ""))
+
+
+def cpu() -> Cpu:
+    """This CPU: its levels, features and caches, and the number of threads in use."""
+    here = machine()
+    return Cpu(
+        name=here.processor.name,
+        isa=here.best.name,
+        isas=tuple(level.name for level in here.levels),
+        unavailable={level.name: reason for level, reason in here.obstacles.items()},
+        features=here.processor.features,
+        caches=here.processor.caches,
+        threads=here.threads,
+    )
+
+
+def get_num_threads() -> int:
+    """The most threads that a call uses, unless it gives `threads=`."""
+    return machine().threads
+
+
+def set_num_threads(n: int) -> None:
+    """Sets the most threads that a call uses, unless it gives `threads=`."""
+    machine().threads = positive_threads(n)
+    entry.forget_routes()

@@ -1,0 +1,127 @@
+"""`matmul` and `Matmul`: the arguments, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy.typing as npt
+
+from ..isa.types import F64
+from .arrays import Array, Layout, as_operand, is_untyped
+from .call import Call, LazyDispatcher, Primitive, planned_by
+from .dense import bind_dense, constant_weights
+from .options import Options
+from .postops import PostOps
+from .precision import sum_type
+from .weights import ConstantWeights
+
+
+def _operands(a: object, b: object) -> tuple[Array, Array]:
+    if is_untyped(a):
+        right = as_operand(b, "b", F64)
+        return as_operand(a, "a", Layout.of(right).type), right
+    left = as_operand(a, "a", F64)
+    return left, as_operand(b, "b", Layout.of(left).type)
+
+
+def _bind(
+    a: object, b: object, out: object, post_args: object, dtype: npt.DTypeLike | None, *options: object
+) -> Call:
+    return bind_dense(Options.parse(dtype, *options), *_operands(a, b), out, post_args)
+
+
+_dispatcher = LazyDispatcher(_bind, out_at=2)
+
+
+@planned_by(_bind)
+def matmul(
+    a: npt.ArrayLike,
+    b: npt.ArrayLike,
+    *,
+    out: Array | None = None,
+    post_args: Sequence[npt.ArrayLike] | None = None,
+    dtype: npt.DTypeLike | None = None,
+    bias: npt.ArrayLike | None = None,
+    scale: npt.ArrayLike | None = None,
+    zero_point: int | None = None,
+    post_ops: PostOps | None = None,
+    fpmath: str = "strict",
+    accumulation: str = "strict",
+    isa: str | None = None,
+    threads: int | None = None,
+) -> Array:
+    """`post_ops(scale * ((a - zero_point) @ b) + bias)`, with the shapes of `np.matmul`.
+
+    out: receives the result, and is returned. It may overlap an input.
+    post_args: one array for each "add" or "mul" in `post_ops`, broadcast against the result.
+    dtype: the result's type.
+    bias: broadcast against the result.
+    scale: a scalar, or one value for each column.
+    zero_point: a scalar, for an integer `a`.
+    post_ops: applied in order to the sums, such as `["add", "relu"]`.
+    fpmath: "bf16", "f16" or "any" permits rounding float32 operands to that type.
+    accumulation: "relaxed" permits short runs of float16 products to be summed in float16.
+    isa: the CPU level to generate for; by default the best that this CPU has.
+    threads: the most threads to use. The result does not depend on it.
+    """
+    return _dispatcher.call(
+        a, b, out, post_args, dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads
+    )
+
+
+class Matmul(Primitive):
+    """A prepared `matmul`. What is given here is constant, and is copied; `b` is also packed, once.
+
+    Call it with the remaining operands, and optionally `out=` and `post_args=`:
+
+        dense = Matmul(b=weights, bias=bias, post_ops=["relu"])
+        y = dense(x)
+    """
+
+    __module__ = "jitdnn"
+    __slots__ = ()
+
+    def __init__(
+        self,
+        *,
+        a: npt.ArrayLike | None = None,
+        b: npt.ArrayLike | None = None,
+        dtype: npt.DTypeLike | None = None,
+        bias: npt.ArrayLike | None = None,
+        scale: npt.ArrayLike | None = None,
+        zero_point: int | None = None,
+        post_ops: PostOps | None = None,
+        fpmath: str = "strict",
+        accumulation: str = "strict",
+        isa: str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
+        self._prepare(_Constants(options.detached(), a, b).bind)
+
+
+class _Constants:
+    """A prepared primitive's state. It does not refer back to the primitive, which is thus freed at once."""
+
+    def __init__(self, options: Options, a: object, b: object) -> None:
+        self.options = options
+        self.given = {name: value for name, value in (("a", a), ("b", b)) if value is not None}
+        for name, value in self.given.items():
+            array = as_operand(value, name, F64)
+            if not array.ndim:
+                raise ValueError(f"{name} must have at least one dimension")
+            sum_type(*[Layout.of(array).type] * 2)
+            if is_untyped(value):  # its type is that of the other operand, which is not known yet
+                self.given[name] = array.tolist()
+            else:
+                self.given[name] = array.copy() if name == "a" else constant_weights(options, array)
+
+    def bind(self, *operands: object, out: object = None, post_args: object = None) -> Call:
+        missing = [name for name in "ab" if name not in self.given]
+        if len(operands) != len(missing):
+            wanted = " and ".join(missing) or "no operand"
+            raise TypeError(f"this Matmul is called with {wanted}, but got {len(operands)} operands")
+        both = self.given | dict(zip(missing, operands, strict=True))
+        if isinstance(b := both["b"], ConstantWeights):
+            return bind_dense(self.options, as_operand(both["a"], "a", b.type), b, out, post_args)
+        return bind_dense(self.options, *_operands(both["a"], b), out, post_args)

@@ -1,0 +1,56 @@
+"""Checks `post_ops` and the arrays that go with them."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+
+from ..isa.types import F32, F64, Type
+from ..kernels.postops import PostOp
+from .arrays import Array, as_real, converted, known_type
+
+PostOps = Sequence[str | Sequence[str | float]]
+
+MAX_POST_OPS = 32
+_PARAMETERS: dict[str, tuple[str, ...]] = {"relu": (), "add": (), "mul": ()}
+
+
+def parse_post_ops(post_ops: object) -> tuple[PostOp, ...]:
+    if post_ops is None:
+        return ()
+    if not isinstance(post_ops, list | tuple):
+        raise ValueError(f"post_ops must be a list, such as ['relu'], not {post_ops!r}")
+    if len(post_ops) > MAX_POST_OPS:
+        raise ValueError(f"post_ops has {len(post_ops)} entries, and the limit is {MAX_POST_OPS}")
+    return tuple(map(_parse, post_ops))
+
+
+def _parse(entry: object) -> PostOp:
+    name, *values = entry if isinstance(entry, list | tuple) and entry else [entry]
+    if not isinstance(name, str) or name not in _PARAMETERS:
+        raise ValueError(f"unknown post-op {entry!r} in post_ops: choose from {', '.join(_PARAMETERS)}")
+    names = _PARAMETERS[name]
+    if len(values) != len(names) or not all(
+        isinstance(value, Real) and not math.isnan(value) for value in values
+    ):
+        form = f"({', '.join([repr(name), *names])}), with numbers" if names else repr(name)
+        raise ValueError(f"post-op {entry!r} in post_ops must be written {form}")
+    return PostOp(name, tuple(map(float, values)))
+
+
+def post_arguments(chain: Sequence[PostOp], post_args: object) -> list[Array]:
+    if post_args is None:
+        post_args = ()
+    if not isinstance(post_args, list | tuple):
+        raise ValueError(f"post_args must be a list of arrays, not {type(post_args).__name__}")
+    wanted = sum(op.takes_array for op in chain)
+    if len(post_args) != wanted:
+        raise ValueError(f"post_args has {len(post_args)} arrays, but post_ops has {wanted} 'add' or 'mul'")
+    return [as_real(value, f"post_args[{index}]") for index, value in enumerate(post_args)]
+
+
+def loadable(array: Array, lanes: Type, what: str) -> Array:
+    """`array` in a type that a kernel can load into such lanes. Most need no copy."""
+    element = known_type(array.dtype)
+    if element is None or (element is F64 and lanes is F32):
+        return converted(array, lanes, what)
+    return array

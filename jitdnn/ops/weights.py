@@ -1,0 +1,85 @@
+"""A constant B, packed once for each way in which it is used."""
+
+import math
+
+import numpy as np
+
+from ..isa.dot import DotUnit
+from ..isa.levels import Level
+from ..kernels.matmul import code, tasks
+from ..kernels.matmul.schedule import constant_packing
+from ..kernels.nest import Axis, merge_axes
+from ..kernels.pack import Packing
+from ..kernels.target import ceil_div
+from ..runtime.memory import aligned_zeros
+from . import call
+from .arrays import Array, Layout, numpy_type
+from .machine import machine
+from .matmul_planner import Shapes
+from .plan import Plan, kernel
+
+
+class ConstantWeights:
+    """Keeps one copy of the values: the plain one until they are packed, then the packed one if nothing was lost."""
+
+    def __init__(self, b: Array) -> None:
+        self.type, self.shape, _ = Layout.of(b)
+        self._plain: Array | None = b
+        self._shapes = Shapes.of(b.shape[-2:][:1], b.shape)  # as if multiplied by one row
+        self._packings: dict[DotUnit, Packing] = {}
+        self._packed: dict[Packing, Array] = {}
+
+    def detach(self) -> None:
+        """Lets go of the caller's array."""
+        if self._plain is not None:
+            self._plain = self._plain.copy()
+
+    def packing(self, unit: DotUnit) -> Packing:
+        if unit not in self._packings:
+            target = machine().target(unit.level)
+            self._packings[unit] = constant_packing(self._shapes.k, self._shapes.n or 1, unit, target)
+        return self._packings[unit]
+
+    def layout(self, packing: Packing) -> Layout:
+        """Only the batch strides mean anything."""
+        batch = self._shapes.batch
+        strides = Layout.contiguous(
+            packing.type, (*batch, self._matrix_bytes(packing) // packing.type.size)
+        ).strides
+        return Layout(self.type, self.shape, strides[:-1] + (0,) * min(len(self.shape), 2))
+
+    def _matrix_bytes(self, packing: Packing) -> int:
+        return ceil_div(self._shapes.n, packing.panel) * packing.panel_bytes(self._shapes.k)
+
+    def packed(self, packing: Packing, level: Level, threads: int) -> Array:
+        if packing not in self._packed:
+            self._packed[packing] = self._pack(self.plain(), packing, level, threads)
+            if packing.type is self.type:
+                self._plain = None
+        return self._packed[packing]
+
+    def _pack(self, plain: Array, packing: Packing, level: Level, threads: int) -> Array:
+        shapes = self._shapes
+        packed = aligned_zeros(math.prod(shapes.batch) * self._matrix_bytes(packing))
+        if plain.size:
+            strides, b = shapes.split(Layout.of(plain), shapes.k, shapes.n if shapes.has_columns else None)
+            sides = zip(shapes.batch, strides, self.layout(packing).strides, strict=False)
+            batch = merge_axes([Axis(length, (source, target)) for length, source, target in sides])
+            packer = kernel(code.generate_packer, level, packing, b, shapes.k, shapes.n, len(batch))
+            shares = tasks.packer_shares(packing, b, shapes.k, shapes.n, batch, threads)
+            call.launch(Plan(level, packer, shares, lambda: ["packs constant weights"]), [plain, packed])
+        return packed
+
+    def plain(self) -> Array:
+        if (plain := self._plain) is not None:
+            return plain
+        packing, packed = next(item for item in self._packed.copy().items() if item[0].type is self.type)
+        batch, k, n = math.prod(self._shapes.batch), self._shapes.k, self._shapes.n
+        panels, groups = ceil_div(n, packing.panel), ceil_div(k, packing.group)
+        blocked = packed.view(numpy_type(self.type)).reshape(
+            batch, panels, groups, packing.panel, packing.group
+        )
+        padded = blocked.transpose(0, 2, 4, 1, 3).reshape(
+            batch, groups * packing.group, panels * packing.panel
+        )
+        return np.reshape(padded[:, :k, :n], self.shape)
