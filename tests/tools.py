@@ -5,10 +5,15 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
+
+CHECKOUT = Path(__file__).parents[1]
 
 
 def require(found: object, what: str) -> None:
@@ -29,6 +34,23 @@ def assemble(listing: str) -> bytes:
         _run("as", "--64", "--fatal-warnings", "-o", compiled, source)
         _run("objcopy", "--output-target=binary", "--only-section=.text", compiled, code)
         return code.read_bytes()
+
+
+def run_python(
+    snippet: str, *, under: Sequence[str] = (), **variables: str
+) -> subprocess.CompletedProcess[str]:
+    """Runs source in a new interpreter, which must succeed. Of jitdnn's variables it sees only those given."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("JITDNN_", "OMP_"))}
+    done = subprocess.run(
+        [*under, sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(snippet)],
+        env=kept | {"PYTHONPATH": str(CHECKOUT), "OPENBLAS_NUM_THREADS": "1"} | variables,
+        capture_output=True,
+        text=True,
+        timeout=600,  # only a hang gets here
+        check=False,
+    )
+    assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout[-2000:]}{done.stderr[-4000:]}"
+    return done
 
 
 def _run(*command: str | Path) -> None:

@@ -1,0 +1,93 @@
+"""Fixtures that run a test on each CPU level: natively where the host has it, and otherwise on Bochs.
+
+    def test_something(isa):                 # every generated level
+        jd.matmul(a, b, isa=isa)
+
+    def test_something(width_isa):           # avx2 and avx512, for code that differs only by vector width
+
+    @on_levels("avx2", "avx512_fp16")        # from tests.levels: just these
+    def test_something(isa, emulated):       # `emulated` says that large problems will be slow
+
+`-m "not emulated"` leaves Bochs out. `JITDNN_MAX_ISA=avx2` sends every higher level to it.
+"""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from jitdnn.isa.levels import LEVELS, level_named
+from jitdnn.ops import call
+from jitdnn.ops.machine import machine
+from jitdnn.runtime import entry
+from tests.emulator.guest import Guest
+from tests.levels import NATIVE, level_parameters
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    """`isa` and `width_isa` are parametrised here, unless the test does that itself."""
+    own = set()
+    for mark in metafunc.definition.iter_markers("parametrize"):
+        names = mark.args[0]
+        own.update(names.replace(",", " ").split() if isinstance(names, str) else names)
+    chosen = metafunc.definition.get_closest_marker("levels")
+    every = chosen.args if chosen else [level.name for level in LEVELS]
+    for fixture, names in (("isa", every), ("width_isa", ["avx2", "avx512"])):
+        if fixture in metafunc.fixturenames and fixture not in own:
+            metafunc.parametrize(fixture, level_parameters(names), indirect=True)
+
+
+@pytest.fixture(scope="session")
+def guest():
+    """The emulator itself, for code that is not a plan: `guest.run(code, buffers, tasks)`."""
+    emulator = Guest()
+    yield emulator
+    emulator.close()
+
+
+@pytest.fixture
+def make_runnable(guest, monkeypatch):
+    """A function that makes the named level run for the rest of the test, and returns the name."""
+    here, launch = machine(), call.launch
+
+    def launch_anywhere(plan, buffers):
+        if plan.isa in NATIVE:
+            return launch(plan, buffers)
+        guest.run(plan.code, buffers, [task for share in plan._shares for task in share])
+
+    def enable(name):
+        level = level_named(name)
+        if level in here.obstacles:
+            others = {other: reason for other, reason in here.obstacles.items() if other is not level}
+            monkeypatch.setattr(here, "obstacles", others)
+            monkeypatch.setattr(here, "levels", [other for other in LEVELS if other not in others])
+            monkeypatch.setattr(call, "launch", launch_anywhere)
+            monkeypatch.setattr(entry.Routes, "add", lambda *_: None)  # a route would run on the host
+        return name
+
+    return enable
+
+
+@pytest.fixture
+def isa(request, make_runnable):
+    return make_runnable(request.param)
+
+
+@pytest.fixture
+def width_isa(request, make_runnable):
+    return make_runnable(request.param)
+
+
+@pytest.fixture
+def emulated(request):
+    """Whether this test's level runs on Bochs."""
+    return request.node.get_closest_marker("emulated") is not None
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

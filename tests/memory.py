@@ -1,0 +1,57 @@
+"""Arrays in awkward places."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+PAGE = mmap.PAGESIZE
+ENDS = ("start", "end")
+
+_libc = ctypes.CDLL(None)
+
+
+def byte_range(array):
+    """The address of its lowest byte, and of the one after its highest."""
+    spans = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    data = array.ctypes.data
+    if not array.size:
+        return data, data
+    return data + sum(min(span, 0) for span in spans), data + sum(
+        max(span, 0) for span in spans
+    ) + array.itemsize
+
+
+def _copy_into(memory, offset, array):
+    """A copy with the same strides, whose lowest byte is at `offset`."""
+    start, end = byte_range(array)
+    memory[offset : offset + end - start] = np.frombuffer(ctypes.string_at(start, end - start), np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, offset + array.ctypes.data - start, array.strides)
+    copy.flags.writeable = array.flags.writeable
+    return copy
+
+
+def guarded(array, end="end"):
+    """A copy, with the same strides, whose "start" or "end" touches an inaccessible page."""
+    assert end in ENDS
+    low, high = byte_range(array)
+    room = high - low + -(high - low) % PAGE
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE, flags=mmap.MAP_PRIVATE), np.uint8)
+    for offset in (0, PAGE + room):
+        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(PAGE), 0) == 0
+    inside = memory[PAGE : PAGE + room]
+    inside[:] = 0xFF
+    return _copy_into(inside, 0 if end == "start" else room - (high - low), array)
+
+
+def misaligned(array):
+    """A copy, with the same strides, at an odd address."""
+    low, high = byte_range(array)
+    return _copy_into(np.zeros(high - low + 1, np.uint8), 1, array)
+
+
+def poisoned(shape, dtype):
+    """An array for `out=` with every bit set: NaN in any float type."""
+    array = np.empty(shape, dtype)
+    array.reshape(-1).view(np.uint8)[:] = 0xFF
+    return array
