@@ -2,15 +2,17 @@
 
     packed B[panel, k // group, column in panel, k % group] = B[k, column]
 
-so a tile reads one panel from start to end. Columns past N and K values past K are zero.
+so a tile reads one panel from start to end. The last vector's columns past N, and the last
+group's values past K, are zero.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from ..isa.access import store_bytes
 from ..isa.assembler import Assembler
 from ..isa.convert import load_packed
-from ..isa.operands import Gpr, Mem, Vec
+from ..isa.operands import Mem, Vec
 from ..isa.shuffle import interleave
 from ..isa.types import Type
 from .epilogue import Matrix
@@ -25,33 +27,46 @@ class Packing:
     panel: int  # columns
 
     @property
+    def granule(self) -> int:
+        """The bytes of one column that stay together."""
+        return self.group * self.type.size
+
+    @property
     def step(self) -> int:
         """Bytes from one group of K values to the next."""
-        return self.panel * self.group * self.type.size
+        return self.panel * self.granule
 
     def panel_bytes(self, depth: int) -> int:
         return ceil_div(depth, self.group) * self.step
 
 
 def pack_panel(
-    asm: Assembler, packing: Packing, target: Gpr, source: Gpr, b: Matrix, columns: int, depth: Span
+    asm: Assembler, packing: Packing, target: Mem, source: Mem, b: Matrix, columns: int, depth: Span
 ) -> None:
-    """Packs the current block of K for `columns` columns. Both pointers move on."""
-    packer = _PanelPacker(asm, packing, target, source, b, columns)
-    if packing.group <= 4 and (b.rows_are_dense or (packing.group == 1 and not b.columns_are_dense)):
-        depth.walk(packing.group, packer.from_rows)
-    else:
-        depth.walk(packer.strip * packing.group, packer.from_columns)
+    """Packs the current block of K for `columns` columns. `target` and `source` hold the addresses."""
+    with asm.scope():
+        if packing.group <= 4 and (b.rows_are_dense or (packing.group == 1 and not b.columns_are_dense)):
+            depth.walk(packing.group, _Packer(asm, packing, target, source, b, columns).from_rows)
+            return
+        strip = min(asm.level.vector_bytes // packing.granule, asm.level.vector_registers // 2)
+        strip = min(strip, packing.panel & -packing.panel)  # so that whole strips fill the panel
+        target, source = asm.slot(target), asm.slot(source)
+        whole, rest = divmod(columns, strip)
+        for strips, present in ((whole, strip), (int(rest > 0), rest)):
+            if strips:
+                with asm.loop(strips, inner=False):
+                    packer = _Packer(asm, packing, target, source, b, present)
+                    depth.walk(strip * packing.group, partial(packer.from_columns, strip))
+                    asm.advance(source, strip * b.column_stride)
+                    asm.advance(target, strip * packing.granule)
 
 
-class _PanelPacker:
+class _Packer:
     def __init__(
-        self, asm: Assembler, packing: Packing, target: Gpr, source: Gpr, b: Matrix, columns: int
+        self, asm: Assembler, packing: Packing, target: Mem, source: Mem, b: Matrix, columns: int
     ) -> None:
         self.asm, self.packing, self.b, self.columns = asm, packing, b, columns
-        self.target, self.source = target, source
-        self.granule = packing.group * packing.type.size  # the bytes of one column that stay together
-        self.strip = min(asm.level.vector_bytes // self.granule, asm.level.vector_registers // 2)
+        self.target, self.source = asm.gpr(target), asm.gpr(source)
 
     def _load(self, size: int, k: int, column: int, count: int, stride: int) -> Vec:
         """A register of `size` bytes with `count` values from (k, column) on, which may be none."""
@@ -72,37 +87,32 @@ class _PanelPacker:
         """Reads along the rows of one group, and interleaves them."""
         asm, packing, size = self.asm, self.packing, self.packing.type.size
         width = min(asm.level.vector_bytes // size, packing.panel & -packing.panel)
-        for first in range(0, packing.panel, width):
+        wanted = width * packing.granule
+        for first in range(0, self.columns, width):
             with asm.scope():
                 present = min(width, self.columns - first)
                 rows = [
                     self._load(width * size, k, first, present if k < count else 0, self.b.column_stride)
                     for k in range(packing.group)
                 ]
-                wanted = width * self.granule
-                for start, register in zip(
+                start = self.target + first * packing.granule
+                for offset, register in zip(
                     range(0, wanted, rows[0].size), interleave(asm, rows, size), strict=False
                 ):
-                    store_bytes(
-                        asm,
-                        self.target + (first * self.granule + start),
-                        register,
-                        min(wanted, register.size),
-                    )
+                    store_bytes(asm, start + offset, register, min(wanted, register.size))
         self._move_on(count)
 
-    def from_columns(self, count: int) -> None:
+    def from_columns(self, strip: int, count: int) -> None:
         """Reads down a strip of columns, and transposes the square."""
-        asm, packing, size = self.asm, self.packing, self.strip * self.granule
-        for first in range(0, packing.panel, self.strip):
-            with asm.scope():
-                columns = [
-                    self._load(size, 0, column, count if column < self.columns else 0, self.b.row_stride)
-                    for column in range(first, first + self.strip)
-                ]
-                groups = interleave(asm, columns, self.granule)[: ceil_div(count, packing.group)]
-                for index, register in enumerate(groups):
-                    asm.vmovups(self.target + (index * packing.step + first * self.granule), register)
+        asm, packing, b = self.asm, self.packing, self.b
+        with asm.scope():
+            columns = [
+                self._load(strip * packing.granule, 0, column, count * (column < self.columns), b.row_stride)
+                for column in range(strip)
+            ]
+            groups = interleave(asm, columns, packing.granule)[: ceil_div(count, packing.group)]
+            for index, register in enumerate(groups):
+                store_bytes(asm, self.target + index * packing.step, register, strip * packing.granule)
         self._move_on(count)
 
 

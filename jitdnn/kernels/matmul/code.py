@@ -73,8 +73,7 @@ def _pack_block(
         source, target = at = fork(asm, at, strides)
 
         def panel(width: int) -> None:
-            with asm.scope():
-                pack_panel(asm, packing, asm.gpr(target), asm.gpr(source), b, width, depth)
+            pack_panel(asm, packing, target, source, b, width, depth)
             step(asm, at, strides)
 
         _each_width(asm, columns, packing.panel, n, panel)
@@ -186,9 +185,9 @@ class _Matmul:
         if packing:
             panel_bytes = packing.panel_bytes(self.depth.block if plan.packs_b else plan.k)
             places = (divmod(start, packing.panel) for start in starts)
-            granule = packing.step // packing.panel
             return Weights(
-                packing.step, tuple(panel * panel_bytes + column * granule for panel, column in places)
+                packing.step,
+                tuple(panel * panel_bytes + column * packing.granule for panel, column in places),
             )
         assert isinstance(plan.b, Matrix)
         offsets = tuple(start * plan.b.column_stride for start in starts)

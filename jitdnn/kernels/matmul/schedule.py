@@ -137,11 +137,13 @@ def _cycles(problem: Problem, target: Target, shape: _Shape) -> float:
             step = max(step, across * vector_bytes / _L2_BYTES_PER_CYCLE)
         stores = ceil_div(columns, unit.lanes) if problem.epilogue.out.rows_are_dense else columns
         folding = 1.5 * (across + unit.fold.bit_length() - 2) if unit.fold > 1 else 0
-        loads = 0.05 * (rows + across)  # among tiles that keep the multipliers busy, fewer loads win
+        loads = 0.04 * (rows + 1.3 * across)  # among tiles that keep the multipliers busy, fewer loads win
         return steps * (step + loads) + rows * (stores + folding) + _TILE_OVERHEAD
 
     whole, edge = divmod(n, width)
     cycles = row_tiles * (whole * tile(m / row_tiles, width) + (tile(m / row_tiles, edge) if edge else 0))
+    if whole and edge:
+        cycles *= 1.01  # twice the code, and uneven shares for threads
     if isinstance(b, Matrix):
         is_far = b_bytes > target.l2 // 2
         if not in_place:
@@ -171,6 +173,9 @@ def _blocking(problem: Problem, target: Target, shape: _Shape, row_tiles: int) -
         return 2 * _STREAMS, even_block(n, target.l2 // 8 // partial_row, nr)
     if row_tiles == 1 and shape.in_place and not _stages_a(problem, unit):  # nothing is read twice
         return round_up(k or 1, multiple), round_up(n, nr)
+    if isinstance(b, Packing) and problem.m < _MANY_ROWS and k * n * size > target.l2:
+        # B arrives about as fast as it is used. That overlaps best in pieces that pass through L1.
+        return even_block(k, target.l1 // (3 if row_tiles < 4 else 1) // (nr * size), multiple), nr
     budget = target.l2 // (2 if problem.m >= _MANY_ROWS else 4)
     kc = even_block(k, min(budget // (nr * size), 4096), multiple)
     return kc, even_block(n, budget // (kc * size), nr)
