@@ -1,0 +1,75 @@
+"""Choose the command and the primitive, and turn bad input into one line and exit status 2."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import jitdnn as jd
+from jitdnn.cli.commands import bench, check, dump, explain, probe
+from jitdnn.cli.drivers import DRIVERS
+from jitdnn.cli.flags import Parser, positive_integer
+
+_COMMANDS = {"probe": probe, "dump": dump, "explain": explain, "bench": bench, "check": check}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status."""
+    try:
+        status = _run(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as in `jitdnn dump ... | head`; Python would flush again on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (ValueError, TypeError, OSError, MemoryError, jd.UnsupportedIsaError) as error:
+        print("jitdnn:", *(str(error) or "out of memory").split(), file=sys.stderr)
+        return 2
+
+
+def _run(argv: Sequence[str]) -> int:
+    if not argv:
+        raise ValueError(f"name a command: {', '.join(_COMMANDS)}; or see --help")
+    name = _command_parser().parse_args(argv[:1]).command
+    command, words = _COMMANDS[name], list(argv[1:])
+    if command is probe:
+        parser = Parser(prog="jitdnn probe", description=probe.__doc__)
+    else:
+        primitive = _take_primitive(words)
+        parser = Parser(
+            prog=f"jitdnn {name} {primitive}", description=command.__doc__, epilog=DRIVERS[primitive].grammar
+        )
+        parser.set_defaults(driver=DRIVERS[primitive])
+        parser.add_argument("--threads", type=positive_integer, metavar="N", help="use at most N threads")
+        DRIVERS[primitive].add_flags(parser)
+    command.add_arguments(parser)
+    status: int = command.run(parser.parse_intermixed_args(words))
+    return status
+
+
+def _command_parser() -> Parser:
+    summaries = "\n".join(f"  {name:9}{command.__doc__}" for name, command in _COMMANDS.items())
+    parser = Parser(
+        prog="jitdnn",
+        usage="jitdnn COMMAND [PRIMITIVE] [PROBLEM ...] [options]",
+        description=f"commands:\n{summaries}\n\nprimitives: {', '.join(DRIVERS)}",
+        epilog="Start with `jitdnn bench`. `jitdnn COMMAND --help` lists a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"jitdnn {jd.__version__}")
+    parser.add_argument("command", choices=[*_COMMANDS], help=argparse.SUPPRESS)
+    return parser
+
+
+def _take_primitive(words: list[str]) -> str:
+    """Remove the primitive's name from the arguments: it decides which flags the others may be."""
+    for word in words:
+        if word in DRIVERS:
+            words.remove(word)
+            return word
+    if words and words[0].replace("_", "").isalpha():
+        raise ValueError(f"unknown primitive {words[0]!r}: choose from {', '.join(DRIVERS)}")
+    return "matmul"

@@ -1,0 +1,1 @@
+"""One module per command: its docstring is the help, and it has `add_arguments` and `run`."""

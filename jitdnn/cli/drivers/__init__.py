@@ -1,0 +1,6 @@
+"""One module per primitive: its descriptors, its flags, and operands to try it on."""
+
+from jitdnn.cli.case import Case
+from jitdnn.cli.drivers.matmul import MatmulCase
+
+DRIVERS: dict[str, type[Case]] = {"matmul": MatmulCase}
