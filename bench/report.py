@@ -1,0 +1,72 @@
+"""A suite's results as Markdown, and their place in the performance page."""
+
+from __future__ import annotations
+
+import platform
+import textwrap
+from pathlib import Path
+from statistics import geometric_mean
+
+import jitdnn as jd
+from bench.suite import OURS, Results, Row, Suite, rivals
+from jitdnn.cli.timing import ROUNDS
+
+
+def chart_name(suite: Suite) -> str:
+    return f"{suite.name}.svg"
+
+
+def threads_label(threads: int) -> str:
+    return "1 thread" if threads == 1 else f"{threads} threads"
+
+
+def section(suite: Suite, results: Results) -> str:
+    versions = dict.fromkeys(text for rows in results.values() for row in rows for text in row.versions)
+    method = (
+        f"Figures are {suite.unit}; in brackets is jitdnn's speed over that library's. {suite.method} "
+        f"Every result is checked first. The libraries then take {ROUNDS} turns each, waiting for the last "
+        "one's threads to sleep, and the fastest run of calls counts. Caches are warm."
+    )
+    origin = (
+        f"Measured by `python -m bench {suite.name}` on {jd.cpu().name} (level `{jd.cpu().isa}`), "
+        f"with {', '.join(versions)} and Python {platform.python_version()}."
+    )
+    prose = [textwrap.fill(text, 110, break_on_hyphens=False) for text in (method, origin)]
+    return "\n\n".join([f"![{suite.title}]({chart_name(suite)})", _table(results), *prose]) + "\n"
+
+
+def rewrite(page: Path, suite: Suite, text: str) -> None:
+    """Replace what lies between the suite's markers. A page without them gains a section."""
+    start, end = f"<!-- bench {suite.name} -->", f"<!-- end {suite.name} -->"
+    old = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
+    if start not in old and end not in old:
+        old += f"\n## {suite.title}\n\n{start}\n{end}\n"
+    before, _, rest = old.partition(start)
+    _, ended, after = rest.partition(end)
+    if not ended:
+        raise ValueError(f"{page} needs {start} and then {end}")
+    page.write_text(f"{before}{start}\n{text}{end}{after}", encoding="utf-8")
+
+
+def _table(results: Results) -> str:
+    names = [OURS, *rivals(results)]
+    header = ["problem"]
+    for threads in results:
+        header += [f"{OURS}, {threads_label(threads)}", *names[1:]]
+    lines = [header, [":--"] + ["--:"] * (len(header) - 1)]
+    for rows in zip(*results.values(), strict=True):
+        lines.append([rows[0].label, *(_cell(row, name) for row in rows for name in names)])
+    lines.append(["**geometric mean**", *(_mean(rows, name) for rows in results.values() for name in names)])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _cell(row: Row, name: str) -> str:
+    if name not in row.rates:
+        return "-"
+    rate = f"{row.rates[name]:.{0 if row.rates[name] >= 100 else 1}f}"
+    return rate if name == OURS else f"{rate} ({row.speedup(name):.2f}x)"
+
+
+def _mean(rows: list[Row], name: str) -> str:
+    speedups = [speedup for row in rows if (speedup := row.speedup(name))]
+    return f"**{geometric_mean(speedups):.2f}x**" if speedups and name != OURS else ""

@@ -1,0 +1,97 @@
+"""What a suite is, and how one of its problems is checked and timed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Tolerance, mismatch, poisoned_like
+from jitdnn.cli.timing import Loop, race
+
+OURS = "jitdnn"
+
+_SUM_ERROR = 2e-5  # of the largest result: what float32 sums may lose, in any order
+
+
+class WrongResultError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str  # its column in the table
+    version: str  # of its library, as in "numpy 2.1.0"
+    loop: Loop
+    out: Array  # where the loop leaves its result
+
+
+class Problem(Protocol):
+    """A small value that is pickled to the process that times it."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def work(self) -> int:
+        """Operations or bytes per call: the table shows billions of them per second."""
+
+    def prepare(self) -> tuple[Array, list[Contestant]]:
+        """The right result in float64, and the contestants that can run this problem here."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    title: str
+    method: str  # printed under the table
+    problems: Sequence[Problem]
+    unit: str = "Gflop/s"
+    variables: Mapping[str, str] = field(default_factory=dict)  # set before any library loads
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    rates: dict[str, float]  # by contestant, in the suite's unit
+    versions: list[str]
+
+    def speedup(self, rival: str) -> float | None:
+        return self.rates[OURS] / self.rates[rival] if rival in self.rates else None
+
+
+Results = dict[int, list[Row]]  # by thread count
+
+
+def rivals(results: Results) -> list[str]:
+    names = (name for rows in results.values() for row in rows for name in row.rates)
+    return [name for name in dict.fromkeys(names) if name != OURS]
+
+
+def measure(problem: Problem) -> Row:
+    expected, contestants = problem.prepare()
+    for contestant in contestants:
+        contestant.out[...] = poisoned_like(expected.astype(contestant.out.dtype))
+        contestant.loop(1)
+        if wrong := mismatch(contestant.out, expected, _tolerance(contestant.out, expected)):
+            raise WrongResultError(f"{contestant.name} is wrong on {problem.label}: {wrong}")
+    seconds = race([contestant.loop for contestant in contestants])
+    rates = {who.name: problem.work / time / 1e9 for who, time in zip(contestants, seconds, strict=True)}
+    return Row(problem.label, rates, [contestant.version for contestant in contestants])
+
+
+def aligned(values: Array) -> Array:
+    """A copy that starts on a cache line. numpy's arrays do by luck, which would add noise."""
+    memory = np.empty(values.nbytes + 64, np.uint8)
+    copy = np.ndarray(values.shape, values.dtype, memory, offset=-memory.ctypes.data % 64)
+    copy[...] = values
+    return copy
+
+
+def _tolerance(out: Array, expected: Array) -> Tolerance:
+    if out.dtype.kind in "iu":
+        return Tolerance()
+    rounding = 2.0 ** -SIGNIFICAND_BITS[out.dtype.name]
+    return Tolerance(absolute=_SUM_ERROR * float(np.abs(expected).max()), relative=rounding)
