@@ -39,7 +39,7 @@ def assemble(listing: str) -> bytes:
 def run_python(
     snippet: str, *, under: Sequence[str] = (), **variables: str
 ) -> subprocess.CompletedProcess[str]:
-    """Runs source in a new interpreter, which must succeed. Of jitdnn's variables it sees only those given."""
+    """Runs source in a new interpreter, which must succeed. It inherits none of jitdnn's variables."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("JITDNN_", "OMP_"))}
     done = subprocess.run(
         [*under, sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(snippet)],

@@ -91,6 +91,8 @@ class Assembler:
                 if isinstance(operand.base, Label):
                     constant = operand
                 elif not _fits_32_bits(operand.displacement):
+                    if r11 in operands[1:]:
+                        raise OutOfRegistersError(f"{self.name}: r11 cannot hold a value and a distance")
                     near = self._reach(operand)
                     operands = tuple(near if other is operand else other for other in operands)
         form = select(mnemonic, operands, self.level.features, mask, rounding)
@@ -125,7 +127,7 @@ class Assembler:
             self.add(target, self.immediate(distance) if isinstance(distance, int) else distance)
 
     def call_function(self, function: int | Gpr | Mem, *arguments: Gpr | Mem | int) -> None:
-        """Calls a C function. The arguments are loaded in order, so none may live in an earlier one's register."""
+        """Calls a C function. Arguments are loaded in order: none may live in an earlier one's register."""
         self._needs_frame = True
         for register, value in zip(ARGUMENTS, arguments, strict=False):
             if value is not register:

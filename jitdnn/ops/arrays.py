@@ -9,6 +9,8 @@ import numpy as np
 import numpy.typing as npt
 
 from ..isa.types import BF16, TYPES, Type
+from ..reference.cast import cast
+from ..runtime import dlpack
 
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
@@ -57,7 +59,8 @@ def numpy_type(element: Type) -> np.dtype[Any]:
     if element is BF16:
         import ml_dtypes  # slow to import, so only when it is needed
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     return np.dtype(element.numpy_name)
 
 
@@ -75,9 +78,14 @@ def is_untyped(value: object) -> bool:
 
 def view(value: object) -> Array:
     """`value` as a plain ndarray, sharing its memory if it has any."""
-    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value)
-    return np.asarray(value)
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    try:
+        tensor = dlpack.Tensor(value)
+    except (BufferError, RuntimeError, ValueError) as error:  # exporters differ in which they raise
+        raise TypeError(f"cannot use this {type(value).__name__} through DLPack: {error}") from None
+    dtype = numpy_type(BF16) if tensor.type_name == BF16.numpy_name else np.dtype(tensor.type_name)
+    return np.asarray(tensor).view(dtype)
 
 
 def as_array(value: object) -> Array:
@@ -99,6 +107,8 @@ def as_real(value: object, what: str) -> Array:
 
 def converted(array: Array, element: Type, what: str) -> Array:
     """For Python's numbers and for small side operands. An integer type must hold the values exactly."""
+    if element is BF16 and known_type(array.dtype) is not BF16:  # `astype` would round twice
+        return cast(array, numpy_type(BF16))
     with np.errstate(all="ignore"):
         result = array.astype(numpy_type(element), copy=False)
     if element.integer and result is not array and not np.array_equal(result, array):

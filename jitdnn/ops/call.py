@@ -1,7 +1,7 @@
 """What every primitive shares: from checked arguments to a plan, and from a plan to the result.
 
 A primitive supplies one function, `bind`, that checks its arguments and returns a `Call`.
-`Dispatcher` makes a fast callable of it, and `plan` stops short of running it.
+`dispatcher` makes a fast callable of it, and `plan` stops short of running it.
 """
 
 from __future__ import annotations
@@ -9,13 +9,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from ..isa.levels import LEVELS, REFERENCE, Level
 from ..isa.types import Type
 from ..runtime import entry, log
+from ..runtime.entry_code import MAX_BUFFERS
 from ..runtime.native import address_of
 from ..runtime.pool import pool
 from .arrays import Array, Layout, Shape, numpy_type, overlap
@@ -27,19 +28,39 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 @dataclass
 class Call:
+    """One call's checked arguments.
+
+    `inputs` are the kernel's buffers, less the result; a constant may be a function that makes it.
+    Those from `first_elementwise` on are read just where the result is written, so may be `out` itself.
+    """
+
     level: Level
-    inputs: Sequence[
-        Array | Callable[[], Array]
-    ]  # the kernel's buffers, less the result; constants may be lazy
+    inputs: Sequence[Array | Callable[[], Array]]
     out: Array | None
     shape: Shape
     type: Type
     planner: Callable[..., Plan]  # planner(*key, the result's layout)
     key: tuple[Hashable, ...]
     reference: Callable[[], Array]
-    first_elementwise: (
-        int  # inputs from here on are read just where the result is written, so may be `out` itself
-    )
+    first_elementwise: int
+
+    def in_place(self) -> list[bool]:
+        """For each input, whether it is `out` itself, and may be."""
+        return [
+            self.out is not None
+            and index >= self.first_elementwise
+            and isinstance(source, np.ndarray)
+            and _is_same_view(source, self.out)
+            for index, source in enumerate(self.inputs)
+        ]
+
+    def direct_out(self, in_place: Sequence[bool]) -> Array | None:
+        """`out`, if the kernel may write straight into it."""
+        if self.out is None or not self.out.dtype.isnative:
+            return None
+        others = (source for source, allowed in zip(self.inputs, in_place, strict=True) if not allowed)
+        spoils = any(isinstance(source, np.ndarray) and overlap(source, self.out) for source in others)
+        return None if spoils else self.out
 
     def plan(self, out: Array | None) -> Plan:
         if self.level is REFERENCE:
@@ -59,11 +80,9 @@ def launch(plan: Plan, buffers: Sequence[Array]) -> None:
     start = time.perf_counter()
     pool().run(plan._job, [address_of(buffer) for buffer in buffers])
     if log.wants("exec"):
+        milliseconds = (time.perf_counter() - start) * 1e3
         shapes = ", ".join("x".join(map(str, buffer.shape)) or "scalar" for buffer in buffers)
-        log.write(
-            "exec",
-            f"{plan.impl} ({shapes}), {plan.threads} threads: {(time.perf_counter() - start) * 1e3:.4f} ms",
-        )
+        log.write("exec", f"{plan.impl} ({shapes}), {plan.threads} threads: {milliseconds:.4f} ms")
 
 
 def _is_same_view(first: Array, second: Array) -> bool:
@@ -75,32 +94,21 @@ def _is_same_view(first: Array, second: Array) -> bool:
 
 
 def run(call: Call, record: Callable[..., None] | None = None) -> Array:
-    """Computes the result, into `call.out` if there is one. `record` hears of a launch that can be repeated."""
+    """Computes the result, into `call.out` if given. `record` hears of a launch that can be repeated."""
     machine().require(call.level)
     out = call.out
     if call.level is REFERENCE:
         log.write("exec", "reference")
         result = call.reference()
     else:
+        in_place = call.in_place()
+        direct = call.direct_out(in_place)
+        result = np.empty(call.shape, numpy_type(call.type)) if direct is None else direct
+        plan = call.plan(direct)
         inputs = [source if isinstance(source, np.ndarray) else source() for source in call.inputs]
-        in_place = [
-            out is not None and index >= call.first_elementwise and _is_same_view(array, out)
-            for index, array in enumerate(inputs)
-        ]
-        if (
-            out is None
-            or not out.dtype.isnative
-            or any(
-                not allowed and overlap(array, out) for array, allowed in zip(inputs, in_place, strict=True)
-            )
-        ):
-            result = np.empty(call.shape, numpy_type(call.type))
-        else:
-            result = out
-        plan = call.plan(out if result is out else None)
         inputs[: len(plan._order)] = [inputs[index] for index in plan._order]
         launch(plan, [*inputs, result])
-        if record and (out is None or result is out) and not log.wants("exec"):
+        if record and direct is out and not log.wants("exec"):
             record(plan._job, [*inputs, result], in_place, plan._is_long)
     if out is None or result is out:
         return result
@@ -112,19 +120,20 @@ def _distinct(value: Any, depth: int = 2) -> Any:
     """The same argument with a new view for each array, so that identity tells where each one came from."""
     if type(value) is np.ndarray:
         return value.view()
-    if depth and (type(value) is list or type(value) is tuple) and len(value) <= entry.MAX_BUFFERS:
+    if depth and (type(value) is list or type(value) is tuple) and len(value) <= MAX_BUFFERS:
         return type(value)(_distinct(item, depth - 1) for item in value)
     return value
 
 
 def dispatcher(bind: Callable[..., Call], routes: int, out_at: int | None = None) -> Callable[..., Array]:
-    """A callable with `bind`'s arguments that returns the result. `out` is a keyword, or argument `out_at`."""
+    """A callable that takes `bind`'s arguments and runs them. `out` is a keyword, or argument `out_at`."""
     known = entry.Routes(routes)
 
     def general_path(*args: object, **kwargs: object) -> Any:
         out = kwargs.get("out") if out_at is None else args[out_at]
         args, kwargs = tuple(map(_distinct, args)), {name: _distinct(value) for name, value in kwargs.items()}
-        result = run(bind(*args, **kwargs), lambda *launched: known.add(args, kwargs, *launched))
+        with machine().default_rounding():
+            result = run(bind(*args, **kwargs), lambda *launched: known.add(args, kwargs, *launched))
         return result if out is None else out
 
     return entry.fast_entry(general_path, known) if machine().levels else general_path
@@ -134,13 +143,14 @@ class LazyDispatcher:
     """For a module-level function. Nothing is generated until it is first called."""
 
     __slots__ = ("call",)
+    call: Callable[..., Array]
 
     def __init__(self, bind: Callable[..., Call], out_at: int) -> None:
         def first_call(*args: object) -> Array:
             self.call = dispatcher(bind, 256, out_at)
             return self.call(*args)
 
-        self.call: Callable[..., Array] = first_call
+        self.call = first_call
 
 
 class Primitive:
@@ -152,6 +162,16 @@ class Primitive:
     def _prepare(self, bind: Callable[..., Call]) -> None:
         self._bind = bind
         self.__call__ = dispatcher(bind, 32)
+
+    def __copy__(self) -> Primitive:
+        return self  # it never changes
+
+    def __deepcopy__(self, memo: object) -> Primitive:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        name = type(self).__name__
+        raise TypeError(f"cannot pickle a {name}, which is packed for this CPU: prepare it in each process")
 
 
 _binders: dict[Callable[..., Any], Callable[..., Call]] = {}
@@ -173,13 +193,15 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
     Any `isa=` can be planned on any machine.
     """
     if isinstance(primitive, Primitive):
-        call = primitive._bind(*operands, **options)
+        bind = primitive._bind
     elif callable(primitive) and primitive in _binders:
         import inspect
 
         arguments = inspect.signature(primitive).bind(*operands, **options)
         arguments.apply_defaults()
-        call = _binders[primitive](*arguments.arguments.values())
+        bind, operands, options = _binders[primitive], tuple(arguments.arguments.values()), {}
     else:
         raise TypeError(f"plan takes a jitdnn function or a prepared primitive, not {primitive!r}")
-    return call.plan(call.out if call.out is not None and call.out.dtype.isnative else None)
+    with machine().default_rounding():
+        call = bind(*operands, **options)
+        return call.plan(call.direct_out(call.in_place()))

@@ -1,15 +1,17 @@
 """This machine as primitives see it: which levels run, which is the default, and on how many threads."""
 
 import os
+import sys
 import warnings
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
 from operator import index
 
 from ..isa.levels import LEVELS, REFERENCE, Level, level_named
 from ..kernels.target import Target
-from ..runtime import cpuid, entry
+from ..runtime import cpuid, entry, mxcsr
+from ..runtime.cache import once
 from ..runtime.cpuid import Caches, Processor
 from ..runtime.memory import SCRATCH_BYTES
 from ..runtime.threads import MAX_THREADS, default_threads
@@ -70,12 +72,24 @@ class Machine:
         if not self.levels and not self._warned:
             self._warned = True
             message = f"jitdnn is running its slow numpy reference: {self.obstacles[LEVELS[0]]}"
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
+            warnings.warn(message, RuntimeWarning, stacklevel=_callers_level())
+
+    def default_rounding(self) -> AbstractContextManager[None]:
+        """Shields the Python side of a call from the caller's MXCSR."""
+        return mxcsr.default() if self.levels else nullcontext()
 
     def target(self, level: Level) -> Target:
         caches = self.processor.caches
         l2 = min(max(caches.l2, 256 << 10), SCRATCH_BYTES // 2)  # larger ones are shared between cores
         return Target(level, min(max(caches.l1, 16 << 10), 64 << 10), l2, SCRATCH_BYTES)
+
+
+def _callers_level() -> int:
+    """The `stacklevel` at which a warning names the first line outside jitdnn."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("jitdnn."):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 def positive_threads(threads: object) -> int:
@@ -84,7 +98,7 @@ def positive_threads(threads: object) -> int:
     return min(index(threads), MAX_THREADS)
 
 
-@cache
+@once
 def machine() -> Machine:
     return Machine(cpuid.detect(), os.environ.get("JITDNN_MAX_ISA", ""))
 

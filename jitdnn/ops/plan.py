@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from ..isa.levels import REFERENCE, Level
@@ -22,13 +21,16 @@ class Kernel:
         start = time.perf_counter()
         program = generate()
         self.generate, self.name, self.code = generate, program.name, program.code
-        log.write(
-            "create", f"{self.name}: {len(self.code)} bytes in {(time.perf_counter() - start) * 1e3:.2f} ms"
-        )
+        milliseconds = (time.perf_counter() - start) * 1e3
+        log.write("create", f"{self.name}: {len(self.code)} bytes in {milliseconds:.2f} ms")
+        self._executable: Executable | None = None
 
-    @cached_property
+    @property
     def executable(self) -> Executable:
-        return Executable(self.name, self.code)
+        # Not a `cached_property`: before Python 3.12 that takes a lock, which a fork can leave held.
+        if self._executable is None:
+            self._executable = Executable(self.name, self.code)
+        return self._executable
 
 
 kernels: Cache[Kernel] = Cache(2048)
@@ -55,6 +57,7 @@ class Plan:
         """`order` rearranges the first inputs to suit the kernel. A long call releases the GIL."""
         self._level, self._kernel, self._shares, self._notes = level, chosen, shares, notes
         self._order, self._is_long = order, is_long
+        self._loaded: Job | None = None
         if log.wants("dispatch"):
             log.write("dispatch", self.explain())
 
@@ -90,10 +93,13 @@ class Plan:
     def __repr__(self) -> str:
         return f"<Plan {self.impl}, {len(self.code)} bytes>"
 
-    @cached_property
+    @property
     def _job(self) -> Job:
         assert self._kernel
-        return Job(self._kernel.executable, self._shares)
+        if self._loaded is None:
+            job = Job(self._kernel.executable, self._shares)
+            self._loaded = self._loaded or job  # another thread may be running its own by now
+        return self._loaded
 
 
 plans: Cache[Plan] = Cache(512)

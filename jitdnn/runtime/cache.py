@@ -5,9 +5,26 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import wraps
 from typing import Generic, TypeVar
 
 _V = TypeVar("_V")
+
+
+def once(make: Callable[[], _V]) -> Callable[[], _V]:
+    """For what a process must have just one of. If two threads race to make it, both get the first.
+
+    `functools.cache` would give each its own, and a lock could be held for ever in a forked child.
+    """
+    made: list[_V] = []
+
+    @wraps(make)
+    def get() -> _V:
+        if not made:
+            made.append(make())
+        return made[0]
+
+    return get
 
 
 class Cache(Generic[_V]):

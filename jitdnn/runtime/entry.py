@@ -1,16 +1,18 @@
 """The fast entry's Python side: making the builtin, and adding routes to it. See entry_code."""
 
 import ctypes
+import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from . import entry_code
+from .cache import once
+from .dlpack import capsule_pointer
 from .entry_code import MAX_BUFFERS, TUPLE_ITEMS, WAYS, ArrayField, Links, ObjectField, RouteField
 from .memory import install_forever, keep_forever, scratch_key
 from .native import address_of, read_word
@@ -52,7 +54,8 @@ class Route:
         in_place: Sequence[bool],
         releases_gil: bool,
     ) -> None:
-        """The last buffer is the result. A buffer that is not among `given` is a constant, or a new result."""
+        """The last buffer is the result. One that is not among `given` is a constant, or a new result."""
+        self.signature = signature
         arrays = [value for value in given if isinstance(value, np.ndarray)]
         numbers = {id(array): number for number, array in enumerate(arrays, 1)}
         *inputs, result = buffers
@@ -91,7 +94,7 @@ class Routes:
         self._cells = self.table.data.cast("B").cast("q")
         self._routes: list[Route | None] = [None] * len(self.table)
         self._added = 0
-        _all_routes.append(weakref.ref(self, _all_routes.remove))
+        _all_routes.add(weakref.ref(self, _all_routes.discard))
 
     def add(
         self,
@@ -114,9 +117,11 @@ class Routes:
             return
         first = memoryview(signature).cast("q")[1] & (len(self.table) - WAYS)
         self._added += 1
-        free = (place for place in range(first, first + WAYS) if not self._routes[place])
-        route = Route(signature, given, job, buffers, in_place, releases_gil)
-        self._put(next(free, first + self._added % WAYS), route)
+        ways = list(enumerate(self._routes[first : first + WAYS], first))
+        same = [place for place, route in ways if route and route.signature == signature]
+        free = [place for place, route in ways if not route]
+        place, *_ = *same, *free, first + self._added % WAYS
+        self._put(place, Route(signature, given, job, buffers, in_place, releases_gil))
 
     def _put(self, place: int, route: Route | None) -> None:
         # One statement with no call in it, and the old route freed after: no other thread can run in between.
@@ -130,13 +135,17 @@ class Routes:
                 self._put(place, None)
 
 
-_all_routes: list["weakref.ref[Routes]"] = []
+_all_routes: set["weakref.ref[Routes]"] = set()
 
 
 def forget_routes() -> None:
     for reference in _all_routes.copy():
         if routes := reference():
             routes.clear()
+
+
+if hasattr(os, "register_at_fork"):  # a child has no workers, and only the general path starts them
+    os.register_at_fork(after_in_child=forget_routes)
 
 
 def fast_entry(fallback: Callable[..., Array], routes: Routes) -> Callable[..., Array]:
@@ -148,8 +157,7 @@ def fast_entry(fallback: Callable[..., Array], routes: Routes) -> Callable[..., 
 class _Native:
     def __init__(self) -> None:
         core = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
-        open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        numpy_api = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(core._ARRAY_API, None)
+        _, numpy_api = capsule_pointer(core._ARRAY_API)
         new_array = read_word(numpy_api + 8 * _NEW_FROM_DESCR)
         keep_forever(hits)
         links = Links(id(np.ndarray), new_array, pool().run_address, scratch_key(), address_of(hits))
@@ -180,7 +188,7 @@ def _builtin(definition: int, state: object) -> Callable[..., Any]:
     return builtin
 
 
-@cache
+@once
 def _native() -> _Native | None:
     return _Native() if _layouts_are_as_expected() else None
 

@@ -208,7 +208,7 @@ def describe(ndarray: int) -> Program:
 
 
 def enter(links: Links) -> Program:
-    """The builtin itself. Its `self` is a tuple of the fallback and the table, an array of routes' addresses."""
+    """The builtin itself. Its `self` is a tuple of the fallback and an array of routes' addresses."""
     asm = Assembler(BASELINE, "entry")
     state, *arguments = (asm.slot(register) for register in (rdi, rsi, rdx, rcx))
     miss = asm.label("miss")

@@ -1,16 +1,17 @@
 """Pages for code, for packed constants and for each thread's scratch."""
 
 import contextlib
+import ctypes
 import errno
 import mmap
 import os
-from functools import cache
 
 import numpy as np
 import numpy.typing as npt
 
 from ..isa.program import Program
 from . import log
+from .cache import once
 from .native import address_of, call_c, ffi, function_at, symbol
 
 SCRATCH_BYTES = 4 << 20  # per thread; only the pages that a kernel touches become real
@@ -46,8 +47,6 @@ class Executable:
 
 def keep_forever(owner: object) -> None:
     """For memory that native threads use, which must outlast even the interpreter's shutdown."""
-    import ctypes
-
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
@@ -80,7 +79,7 @@ def new_scratch() -> int:
     return int(address[0])
 
 
-@cache
+@once
 def scratch_key() -> int:
     """The pthread key under which a calling thread keeps its scratch, where generated code finds it too."""
     key = np.zeros(1, np.uint32)

@@ -23,7 +23,7 @@ def function_at(address: int, arguments: int) -> Callable[..., int]:
 @cache
 def symbol(name: str) -> int:
     """The address of a function in this process."""
-    process: Any = _cffi_backend.load_library(None)  # type: ignore[arg-type]
+    process: Any = _cffi_backend.load_library(None)
     return int(ffi.cast("intptr_t", process.load_function(ffi.typeof("void(*)(void)"), name)))
 
 

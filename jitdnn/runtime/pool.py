@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import pool_code
+from .cache import once
 from .memory import Executable, aligned_zeros, install_forever, keep_forever, new_scratch, own_scratch
 from .native import address_of, call_c, function_at
 from .pool_code import POOL_BYTES, SEAT_BYTES, PoolField, Seat
@@ -20,6 +21,7 @@ class Job:
 
     def __init__(self, kernel: Executable, shares: Sequence[Sequence[Task]]) -> None:
         self._kernel = kernel
+        shares = [share for share in shares if len(share)]  # a thread with no task of its own steals none
         self.threads = max(1, len(shares))
         self._tasks = np.array([task for share in shares for task in share], np.int64)
         task_bytes, end = self._tasks[:1].nbytes, address_of(self._tasks)
@@ -78,9 +80,6 @@ class Pool:
         return call_c("pthread_create", address_of(handle), 0, self._worker, self._address + seat) == 0
 
 
-_pools: dict[None, Pool] = {}
-
-
+@once
 def pool() -> Pool:
-    """The process's one pool. `setdefault` picks a winner if two threads get here first."""
-    return _pools.get(None) or _pools.setdefault(None, Pool())
+    return Pool()

@@ -15,10 +15,10 @@ from ..isa.assembler import Assembler
 from ..isa.levels import BASELINE
 from ..isa.operands import Gpr, Mem, r10, rax, rcx, rdi, rdx, rsi
 from ..isa.program import Program
+from .mxcsr import DEFAULT as _DEFAULT_MXCSR
 from .threads import MAX_THREADS
 
 SEAT_BYTES = 128  # two cache lines, as CPUs fetch them in pairs
-_DEFAULT_MXCSR = 0x1F80  # round to nearest, keep subnormals, mask every exception
 _SPIN_TICKS = 1 << 20  # of the time-stamp counter: about 0.4 ms, which bridges Python code between calls
 _SPINS_BEFORE_YIELD = 2000
 _SYS_SCHED_YIELD, _SYS_FUTEX, _FUTEX_WAIT, _FUTEX_WAKE = 24, 202, 128, 129

@@ -26,7 +26,7 @@ def default_threads() -> int:
 def cgroup_quotas(root: Path) -> Iterator[int]:
     """The CPU quota, in whole cores, of this process's control group and of each one above it."""
     try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+        memberships = (root / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
     except OSError:
         return
     for membership in memberships:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 from concurrent.futures import BrokenExecutor
 from dataclasses import asdict, dataclass
+from itertools import takewhile
 from statistics import geometric_mean
 
 import numpy as np
@@ -110,8 +110,8 @@ def _print_report(results: list[tuple[Case, Measurement]], threads: int) -> None
 
 
 def _shared_stem(names: list[str]) -> str:
-    shared = os.path.commonprefix(names)
-    return shared[: shared.rfind("_") + 1]
+    columns = zip(*(name.split("_")[:-1] for name in names), strict=False)
+    return "".join(f"{words[0]}_" for words in takewhile(lambda words: len(set(words)) == 1, columns))
 
 
 def _figures(result: Measurement) -> list[str]:

@@ -1,0 +1,37 @@
+"""The floating-point control register, which another library may have set to flush or to round otherwise.
+
+Kernels get the default from the pool. Python needs it too while it rounds a scalar or a constant.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ..isa.assembler import Assembler
+from ..isa.levels import BASELINE
+from ..isa.operands import rax, rdi
+from .cache import once
+from .memory import install_forever
+from .native import function_at
+
+DEFAULT = 0x1F80  # round to nearest, keep subnormals, mask every exception
+
+
+@once
+def exchanger() -> Callable[[int], int]:
+    """A function that sets this thread's MXCSR, and returns what it was."""
+    asm = Assembler(BASELINE, "exchange_mxcsr")
+    new, old = asm.slot(rdi).sized(4), asm.slot().sized(4)
+    asm.stmxcsr(old)
+    asm.ldmxcsr(new)
+    asm.mov(rax.sized(4), old)
+    return function_at(install_forever(asm.finish()), 1)
+
+
+@contextmanager
+def default() -> Iterator[None]:
+    exchange = exchanger()
+    callers = exchange(DEFAULT)
+    try:
+        yield
+    finally:
+        exchange(callers)
