@@ -3,18 +3,21 @@
 from typing import TYPE_CHECKING
 
 from .ops.call import plan
+from .ops.conv import Conv, conv
 from .ops.machine import UnsupportedIsaError, cpu, get_num_threads, set_num_threads
 from .ops.matmul import Matmul, matmul
 from .ops.plan import Plan, cache_clear, cache_info
 
 __version__ = "0.1.0"
 __all__ = [
+    "Conv",
     "Matmul",
     "Plan",
     "UnsupportedIsaError",
     "bfloat16",
     "cache_clear",
     "cache_info",
+    "conv",
     "cpu",
     "get_num_threads",
     "matmul",

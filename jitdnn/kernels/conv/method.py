@@ -1,0 +1,54 @@
+"""What an implementation of convolution gives the dispatcher.
+
+It is asked in two stages. `accept` answers with a packing of the weights, or declines; the layout of
+the result is not known yet, and must not matter. `method` then has to serve any layout.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from ...isa.dot import DotUnit
+from ...isa.program import Program
+from ..target import Target
+from .problem import Filter, Problem
+
+Shares = list[list[list[int]]]  # each thread's task records
+
+
+class Request(NamedTuple):
+    problem: Problem
+    unit: DotUnit  # the fastest that the types and the options permit
+    target: Target
+    algorithm: str
+
+
+class Declined(NamedTuple):
+    reason: str
+
+
+class FilterPacking(Protocol):
+    """A layout of the weights. It is hashable, and knows nothing of the image, so any size can reuse it."""
+
+    def size(self, w: Filter) -> int:
+        """In bytes. The packer finds them all zero."""
+
+    def packer(self, w: Filter) -> Program:
+        """A kernel whose buffers are the caller's weights and the packed ones."""
+
+    def packer_shares(self, w: Filter, threads: int) -> Shares: ...
+
+
+@dataclass(frozen=True)
+class Method:
+    generate: Callable[[Any], Program]
+    schedule: Hashable  # the argument of `generate`: all that the code depends on
+    shares: Shares
+    cycles: float  # an estimate, for one thread
+    notes: Callable[[], Sequence[str]]  # for `explain`
+
+
+class Implementation(NamedTuple):
+    name: str
+    accept: Callable[[Request], FilterPacking | Declined]
+    method: Callable[[Request, Any, int], Method]  # given its own packing, and the most threads to use

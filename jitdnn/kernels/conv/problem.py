@@ -1,0 +1,117 @@
+"""A convolution as a kernel sees it: sizes, types and strides.
+
+    sums[n, g, o, z, y, x] = sum over c, i, j, k of w[g, o, c, i, j, k] * (x[n, g, c, Z, Y, X] - zero_point)
+
+where X = x * stride + k * dilation - before, and likewise Y and Z. Outside the input the bracket is 0.
+There are always three spatial axes: depth, height and width. Strides are in bytes, and they alone tell
+channels first from channels last.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from ...isa.types import Type
+from ..epilogue import Epilogue, Matrix
+from ..postops import PostOp
+from ..target import ceil_div
+
+Triple = tuple[int, ...]  # depth, height, width
+
+
+@dataclass(frozen=True)
+class Extent:
+    """One spatial axis. With one output its stride is 1, and with one tap its dilation."""
+
+    inputs: int = 1
+    outputs: int = 1
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0  # padding; that at the other end follows from `outputs`
+
+    def source(self, output: int, tap: int = 0) -> int:
+        """The input that an output reads with a tap. It may lie in the padding."""
+        return output * self.stride + tap * self.dilation - self.before
+
+    def span(self, outputs: int) -> int:
+        """From the first input that so many neighbouring outputs read to the last, padding included."""
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    def live_outputs(self, tap: int) -> range:
+        """The outputs for which a tap falls inside the input."""
+        first = self.source(0, tap)
+        return range(self.outputs)[
+            max(0, ceil_div(-first, self.stride)) : max(0, ceil_div(self.inputs - first, self.stride))
+        ]
+
+
+@dataclass(frozen=True)
+class Image:
+    """How x, the result or an array of the epilogue lies in memory. A broadcast axis has stride 0."""
+
+    type: Type
+    batch_stride: int
+    channel_stride: int  # that of a dense array, if there is one channel
+    strides: Triple
+
+    @property
+    def channels_are_dense(self) -> bool:
+        return self.channel_stride == self.type.size
+
+    @property
+    def row(self) -> Matrix:
+        """One row of the image, as pixels x channels."""
+        return Matrix(self.type, self.strides[-1], self.channel_stride)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """The weights as the caller has them."""
+
+    type: Type
+    groups: int
+    outputs: int  # channels of one group
+    inputs: int
+    taps: Triple
+    output_stride: int  # groups follow one another along this axis
+    input_stride: int
+    tap_strides: Triple
+
+    @property
+    def tap_count(self) -> int:
+        return math.prod(self.taps)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The buffers are x, the packed weights, the epilogue's arrays and the result, in that order.
+
+    No size is 0, but for the input's extent: then every tap is padding.
+    """
+
+    batch: int
+    axes: tuple[Extent, ...]
+    x: Image
+    w: Filter
+    sums: Type
+    chain: tuple[PostOp, ...]
+    results: tuple[Image, ...]  # an array for each "add" or "mul" of the chain, then the result
+    zero_point: int = 0
+    packs_once: bool = True  # or else on every call, which counts against costly packings
+
+    @property
+    def out(self) -> Image:
+        return self.results[-1]
+
+    @property
+    def pixels(self) -> int:
+        """Of the result, over the whole batch."""
+        return self.batch * math.prod(axis.outputs for axis in self.axes)
+
+    @property
+    def epilogue(self) -> Epilogue:
+        """Its rows are pixels along the width, and its columns are channels."""
+        *arrays, out = (image.row for image in self.results)
+        return Epilogue(self.chain, tuple(arrays), out)

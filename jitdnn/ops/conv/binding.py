@@ -1,0 +1,149 @@
+"""A convolution's arrays, as a `Call`."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ... import reference
+from ...isa.levels import REFERENCE, Level
+from ...isa.types import F32, Type
+from ...kernels.conv.method import FilterPacking
+from ...kernels.conv.problem import Filter
+from ...kernels.postops import PostOp
+from ...runtime.memory import aligned_zeros
+from .. import call
+from ..arrays import Array, Layout, Shape, as_out, numpy_type, result_type
+from ..options import Options
+from ..plan import Plan, kernel, plans
+from ..precision import sum_type
+from .geometry import Geometry
+from .planner import Operands, choose, describe_filter, plan_conv
+
+
+class Filters:
+    """The weights, and each packing of them that a call has needed."""
+
+    def __init__(self, plain: Array, geometry: Geometry, is_constant: bool) -> None:
+        self.plain, self.geometry, self.is_constant = plain, geometry, is_constant
+        self.layout = Layout.of(plain)
+        self._packed: dict[FilterPacking, Array] = {}
+
+    def packed(self, packing: FilterPacking, level: Level, threads: int) -> Array:
+        if packing not in self._packed:
+            w = describe_filter(self.layout, self.geometry.groups)
+            packed = aligned_zeros(packing.size(w))
+            packer = plans.get((packing, w, threads), partial(_plan_packer, level, packing, w, threads))
+            call.launch(packer, [self.plain, packed])
+            self._packed.setdefault(packing, packed)
+        return self._packed[packing]
+
+
+def _plan_packer(level: Level, packing: FilterPacking, w: Filter, threads: int) -> Plan:
+    packer = kernel(type(packing).packer, packing, w)
+    return Plan(level, packer, packing.packer_shares(w, threads), lambda: ["packs the weights"])
+
+
+def check_options(options: Options, geometry: Geometry, sums: Type) -> None:
+    """What can be checked without an image."""
+    outputs, _, *taps = geometry.weights
+    for what, side in (("bias", options.bias), ("scale", options.scale)):
+        if side is not None and (side.size not in (1, outputs) or side.squeeze().ndim > 1):
+            raise ValueError(
+                f"{what} must be a scalar or one value for each of {outputs} output channels, "
+                f"not shape {side.shape}"
+            )
+    is_plain = taps == [3, 3] and geometry.stride == geometry.dilation == (1, 1)
+    if geometry.algorithm == "winograd" and not (is_plain and sums is F32):
+        raise ValueError(
+            "algorithm='winograd' needs a 3x3 filter, stride 1, dilation 1 and float32 sums, not filter "
+            f"{tuple(taps)}, stride {geometry.stride}, dilation {geometry.dilation} and {sums.numpy_name}"
+        )
+
+
+def _chain(
+    options: Options, geometry: Geometry, x: Type, sums: Type, shape: Shape, post_args: object
+) -> tuple[tuple[PostOp, ...], list[Array], list[Array]]:
+    """The chain, its arrays as they broadcast against the result, and the same memory as it was given.
+
+    The fast entry knows an argument by its identity, so a reshaped bias must not take its place.
+    """
+    ones = (1,) * len(geometry.stride)
+    given = options.bias, options.scale
+    bias, scale = (
+        None if side is None else side.reshape(geometry.arranged(1, side.size, ones)) for side in given
+    )
+    chain, sides = replace(options, bias=bias, scale=scale).chain(x, sums, shape, post_args)
+    originals = {
+        id(view): side
+        for view, side in zip((bias, scale), given, strict=True)
+        if view is not None and side is not None and np.may_share_memory(view, side)
+    }
+    return chain, sides, [originals.get(id(side), side) for side in sides]
+
+
+def _all_padding(x: Layout, filters: Filters, shape: Shape) -> tuple[Layout, Filters]:
+    """A depthwise problem with no input, whose sums are zero. It stands in for any with an empty operand."""
+    batch, channels, *spatial = (length or 1 for length in filters.geometry.channels_first(shape))
+    ones = (1,) * len(spatial)
+    w = np.zeros((channels, 1, *ones), filters.plain.dtype)
+    padding = tuple((0, length) for length in spatial)
+    geometry = Geometry(w.shape, ones, ones, padding, channels, filters.geometry.channels_last, "auto")
+    image = Layout.contiguous(x.type, geometry.arranged(batch, channels, (0,) * len(spatial)))
+    return image, Filters(w, geometry, True)
+
+
+def bind_conv(options: Options, x: Array, filters: Filters, out: object, post_args: object) -> call.Call:
+    geometry, image, w = filters.geometry, Layout.of(x), filters.plain
+    sums = sum_type(image.type, filters.layout.type)
+    check_options(options, geometry, sums)
+    shape = geometry.result(x.shape)
+    chain, sides, buffers = _chain(options, geometry, image.type, sums, shape, post_args)
+    result = None if out is None else as_out(out, shape)
+    stored = result_type(result, options.dtype, image.type if image.type is filters.layout.type else sums)
+    zero_point = int(options.zero_point or 0)
+
+    def compute() -> Array:
+        order = geometry.channels_first(tuple(range(x.ndim)))
+        arrays = [np.broadcast_to(side, shape).transpose(order) for side in sides]
+        pairs = geometry.pairs(geometry.channels_first(x.shape)[2:])
+        window = list(zip(geometry.stride, geometry.dilation, (pair[0] for pair in pairs), strict=True))
+        steps = [(op.name, *op.parameters) for op in chain]
+        values = np.empty(shape, numpy_type(stored))
+        reference.conv(
+            x.transpose(order),
+            w,
+            window,
+            zero_point,
+            numpy_type(sums),
+            steps,
+            arrays,
+            values.transpose(order),
+        )
+        return values
+
+    precision, threads = options.precision, options.threads
+    if precision.level is REFERENCE:
+        return call.Call(REFERENCE, (), result, shape, stored, plan_conv, (), compute, 2)
+    is_empty = not math.prod(shape)
+    if is_empty or not x.size:
+        image, filters = _all_padding(image, filters, shape)
+    arrays = tuple(map(Layout.of, sides))
+    operands = Operands(
+        filters.geometry,
+        precision,
+        image,
+        filters.layout,
+        chain,
+        arrays,
+        zero_point,
+        filters.is_constant,
+        is_empty,
+    )
+    choice = choose(operands, Layout.contiguous(stored, filters.geometry.result(image.shape)))
+    if choice is None:
+        return call.Call(REFERENCE, (), result, shape, stored, plan_conv, (), compute, 2)
+    inputs = [x, partial(filters.packed, choice.packing, precision.level, threads), *buffers]
+    key = operands, choice, threads
+    return call.Call(precision.level, inputs, result, shape, stored, plan_conv, key, compute, 2)
