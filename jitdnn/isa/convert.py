@@ -11,6 +11,7 @@ from .types import BF16, F16, F32, F64, S8, S32, U8, Type
 from .vector import Vectors
 
 _LARGEST_F32_BELOW_2_31 = 2147483520.0
+_SUBNORMAL_CLASS = 0x20  # of vfpclassps
 
 
 def load(vec: Vectors, target: Vec, source: Mem, stored: Type, count: int, stride: int) -> None:
@@ -98,12 +99,11 @@ def narrow(vec: Vectors, value: Vec, stored: Type) -> Vec:
     if stored is vec.type:
         return value
     asm, dwords, packed = vec.asm, value.sized(vec.lanes * 4), value.sized(vec.lanes * stored.size)
-    if stored.limits:
-        _to_int32(vec, value, stored.limits)
-        if stored is not S32:
-            _pack_dwords(vec, dwords, stored)
-        return packed
-    if vec.type is F64:
+    if stored is S32:
+        _to_int32(vec, value)
+    elif stored.integer:
+        _to_bytes(vec, value, stored)
+    elif vec.type is F64:
         if stored is not F32:
             _round_to_odd(vec, value)
         asm.vcvtpd2ps(dwords, value)
@@ -112,8 +112,7 @@ def narrow(vec: Vectors, value: Vec, stored: Type) -> Vec:
     if stored is F16:
         asm.vcvtps2ph(packed, dwords, 0)
     elif stored is BF16:
-        _to_bfloat16(vec.of(F32), value)
-        _pack_dwords(vec, dwords, stored)
+        _to_bfloat16(vec.of(F32), value, dwords)
     return packed
 
 
@@ -146,46 +145,74 @@ def _round_to_odd(vec: Vectors, value: Vec) -> None:
         vec.bitwise("and", value, value, vec.bits(2**64 - 1 - lost))
 
 
-def _to_bfloat16(vec: Vectors, value: Vec) -> None:
-    """Leaves each lane's bfloat16 in its low half. vcvtneps2bf16 would flush subnormals."""
-    with vec.asm.scope():
+def _to_bfloat16(vec: Vectors, value: Vec, dwords: Vec) -> None:
+    """`dwords` is the part of `value` that is in use."""
+    asm, words = vec.asm, dwords.sized(dwords.size // 2)
+    with asm.scope():
+        if "avx512_bf16" in asm.level.features:
+            # The instruction flushes subnormals. Under an exponent of 1, their fractions round just the same.
+            subnormal = asm.mask()
+            asm.vfpclassps(subnormal, dwords, _SUBNORMAL_CLASS)
+            asm.vpord(dwords, dwords, vec.bits(0x0080_0000), mask=subnormal)
+            asm.vcvtneps2bf16(words, dwords)
+            asm.vpsubw(words, words, asm.constant(b"\x80\x00" * 16), mask=subnormal)
+            return
         rounded = vec.new()
         vec.shift_right(rounded, value, 16)
         vec.bitwise("and", rounded, rounded, vec.bits(1))  # a tie goes to the even neighbour
         vec.add_bits(rounded, rounded, vec.bits(0x7FFF))
         vec.add_bits(rounded, rounded, value)
-        is_nan = vec.compare(value, "unordered", value)
+        is_nan = vec.is_nan(value)
         vec.bitwise("or", value, value, vec.bits(0x0040_0000))
         vec.select(value, is_nan, value, rounded)
-        vec.shift_right(value, value, 16)
-
-
-def _to_int32(vec: Vectors, value: Vec, limits: tuple[int, int]) -> None:
-    """Rounds to int32 lanes within the limits."""
-    asm, (least, greatest) = vec.asm, limits
-    if vec.type is not S32:
-        with asm.scope():
-            vec.keep(value, vec.compare(value, "==", value), value)
-    with asm.scope():
-        if vec.type is F32 and greatest > _LARGEST_F32_BELOW_2_31:
-            too_large = vec.compare(value, ">", _LARGEST_F32_BELOW_2_31)
-            asm.vcvtps2dq(value, value)  # gives the least int32 for anything out of range
-            vec.select(value, too_large, vec.bits(greatest), value)
-            return
-    vec.max(value, value, vec.constant(least))
-    vec.min(value, value, vec.constant(greatest))
-    if vec.type is not S32:
-        asm.emit("vcvtpd2dq" if vec.type is F64 else "vcvtps2dq", value.sized(vec.lanes * 4), value)
-
-
-def _pack_dwords(vec: Vectors, dwords: Vec, stored: Type) -> None:
-    """Packs lanes that are already within the range of a one- or two-byte type."""
-    asm, low = vec.asm, dwords.sized(dwords.size * stored.size // 4)
+    vec.shift_right(value, value, 16)
     if vec.evex:
-        asm.emit("vpmovdb" if stored.size == 1 else "vpmovdw", low, dwords)
+        asm.vpmovdw(words, dwords)
+    else:
+        _pack_dwords(asm, "vpackusdw", dwords)
+
+
+def _zero_nans(vec: Vectors, value: Vec) -> None:
+    with vec.asm.scope():
+        vec.keep(value, vec.compare(value, "==", value), value)
+
+
+def _round(vec: Vectors, value: Vec) -> None:
+    """To int32 lanes. A NaN, or anything out of range, becomes the least int32."""
+    vec.asm.emit("vcvtpd2dq" if vec.type is F64 else "vcvtps2dq", value.sized(vec.lanes * 4), value)
+
+
+def _to_int32(vec: Vectors, value: Vec) -> None:
+    _zero_nans(vec, value)
+    if vec.type is F64:
+        vec.min(value, value, 2**31 - 1)
+        _round(vec, value)
         return
-    asm.emit("vpackssdw" if stored is S8 else "vpackusdw", dwords, dwords, dwords)
+    with vec.asm.scope():
+        too_large = vec.compare(value, ">", _LARGEST_F32_BELOW_2_31)
+        _round(vec, value)
+        vec.select(value, too_large, vec.bits(2**31 - 1), value)
+
+
+def _to_bytes(vec: Vectors, value: Vec, stored: Type) -> None:
+    """The packing saturates, so floats need a bound only where `_round` would overflow upwards."""
+    asm, dwords, low = vec.asm, value.sized(vec.lanes * 4), value.sized(16)
+    if vec.type is not S32:
+        if stored is S8:
+            _zero_nans(vec, value)
+        vec.at_most(value, 255)
+        _round(vec, value)
+    if not vec.evex:
+        _pack_dwords(asm, "vpackssdw", dwords)
+        asm.emit("vpackuswb" if stored is U8 else "vpacksswb", low, low, low)
+    elif stored is S8:
+        asm.vpmovsdb(low, dwords)
+    else:
+        vec.of(S32).max(dwords, dwords, 0)
+        asm.vpmovusdb(low, dwords)
+
+
+def _pack_dwords(asm: Assembler, pack: str, dwords: Vec) -> None:
+    asm.emit(pack, dwords, dwords, dwords)
     if dwords.size == 32:  # the packs work within each 16-byte half
         asm.vpermq(dwords, dwords, 0b1000)
-    if stored.size == 1:
-        asm.emit("vpackuswb" if stored is U8 else "vpacksswb", low, low, low)

@@ -11,7 +11,14 @@ from .arrays import Array, as_real, converted, known_type
 PostOps = Sequence[str | Sequence[str | float]]
 
 MAX_POST_OPS = 32
-_PARAMETERS: dict[str, tuple[str, ...]] = {"relu": (), "add": (), "mul": ()}
+_PARAMETERS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "exp", "hardswish"), ()),
+    "leaky_relu": ("slope",),
+    "clip": ("low", "high"),
+    "linear": ("scale", "shift"),
+    "add": (),
+    "mul": (),
+}
 
 
 def parse_post_ops(post_ops: object) -> tuple[PostOp, ...]:
@@ -28,13 +35,24 @@ def _parse(entry: object) -> PostOp:
     name, *values = entry if isinstance(entry, list | tuple) and entry else [entry]
     if not isinstance(name, str) or name not in _PARAMETERS:
         raise ValueError(f"unknown post-op {entry!r} in post_ops: choose from {', '.join(_PARAMETERS)}")
-    names = _PARAMETERS[name]
-    if len(values) != len(names) or not all(
-        isinstance(value, Real) and not math.isnan(value) for value in values
-    ):
+    names, numbers = _PARAMETERS[name], tuple(map(_number, values))
+    if len(numbers) != len(names) or any(map(math.isnan, numbers)):
         form = f"({', '.join([repr(name), *names])}), with numbers" if names else repr(name)
         raise ValueError(f"post-op {entry!r} in post_ops must be written {form}")
-    return PostOp(name, tuple(map(float, values)))
+    if name == "clip" and numbers[0] > numbers[1]:
+        raise ValueError(f"post-op {entry!r} in post_ops has its low bound above its high one")
+    return PostOp(name, numbers)
+
+
+def _number(value: object) -> float:
+    """NaN for anything but one real number. -0 becomes +0, as the caches cannot tell them apart."""
+    try:
+        if isinstance(value, Real):
+            return float(value) + 0.0
+        array = as_real(value, "a parameter")
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return math.nan if array.ndim else float(array) + 0.0
 
 
 def post_arguments(chain: Sequence[PostOp], post_args: object) -> list[Array]:

@@ -1,5 +1,6 @@
-"""The post-ops."""
+"""The post-ops. Each is computed in float64, in a form that keeps its tails, and rounded to the lanes' type."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,17 +10,53 @@ from .cast import Array
 
 Step = tuple[Any, ...]  # a name and its parameters
 
+_FAR = 1e4  # every gate is exactly 0 or 1 from here on
+
+
+def _sigmoid(x: Array) -> Array:
+    e = np.exp(-np.abs(x))
+    return np.asarray(np.where(x > 0, 1, e) / (1 + e))
+
+
+def _normal_distribution(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erfc, 1, 1)(-x / math.sqrt(2)), np.float64) / 2
+
+
+def _gated(gate: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """x * gate(x), which goes to zero at -inf."""
+    return lambda x: np.maximum(x, -_FAR) * gate(np.clip(x, -_FAR, _FAR))
+
+
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "relu": lambda x: np.maximum(x, 0),
+    "gelu": _gated(_normal_distribution),
+    "gelu_tanh": _gated(lambda x: _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))),
+    "silu": _gated(_sigmoid),
+    "sigmoid": _sigmoid,
+    "tanh": np.tanh,
+    "exp": np.exp,
+    "hardswish": _gated(lambda x: np.clip(x + 3, 0, 6) / 6),
+    "leaky_relu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "clip": np.clip,
+    "linear": lambda x, scale, shift: x * scale + shift,
     "add": np.add,
     "mul": np.multiply,
 }
 
 
 def apply_chain(x: Array, chain: Sequence[Step], arrays: Sequence[Array]) -> Array:
-    remaining = iter(arrays)
-    for name, *parameters in chain:
-        if name in ("add", "mul"):
-            parameters = [next(remaining).astype(x.dtype)]
-        x = np.asarray(_FUNCTIONS[name](x, *parameters), x.dtype)
+    """In the type of `x`. An integer type takes only "add", which wraps, "relu" and "clip"."""
+    remaining, lanes = iter(arrays), x.dtype
+    is_integer = lanes.kind == "i"
+    wide = np.int64 if is_integer else np.float64
+    with np.errstate(all="ignore"):
+        for name, *parameters in chain:
+            if name in ("add", "mul"):
+                parameters = [next(remaining)]
+            elif is_integer:
+                parameters = [
+                    np.clip(bound, np.iinfo(lanes).min, np.iinfo(lanes).max) for bound in parameters
+                ]
+            operands = [np.asarray(value).astype(lanes).astype(wide) for value in (x, *parameters)]
+            x = np.asarray(_FUNCTIONS[name](*operands)).astype(lanes)
     return x
