@@ -61,7 +61,7 @@ def _even_then_odd(asm: Assembler, rows: list[Vec], even: _Shuffle, odd: _Shuffl
 
 
 def add_neighbours(vec: Vectors, first: Vec, second: Vec) -> None:
-    """Sums lanes 0 and 1, 2 and 3, and so on: `first`'s into its own low half, `second`'s into its high half."""
+    """Sums lanes 0 and 1, 2 and 3, and so on: `first`'s into its low half, `second`'s into its high half."""
     asm = vec.asm
     with asm.scope():
         spare = vec.new()

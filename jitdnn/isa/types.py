@@ -25,6 +25,7 @@ F32 = Type("f32", "float32", 4)
 F16 = Type("f16", "float16", 2)
 BF16 = Type("bf16", "bfloat16", 2)
 S32 = Type("s32", "int32", 4, (-(2**31), 2**31 - 1))
+S16 = Type("s16", "int16", 2, (-(2**15), 2**15 - 1))  # only inside kernels
 S8 = Type("s8", "int8", 1, (-128, 127))
 U8 = Type("u8", "uint8", 1, (0, 255))
 

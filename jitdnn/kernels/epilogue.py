@@ -1,17 +1,24 @@
-"""The end of a tile: out = convert(post_ops(sums)). Scale and bias are the chain's first "mul" and "add"."""
+"""The end of a tile: out = convert(post_ops(sums)). Scale and bias are the chain's first "mul" and "add".
 
-from collections.abc import Sequence
+Integer sums stay in int32 for as long as the chain is exact there, and then move to float32.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..isa import convert
+from ..isa.blocks import TILE_STORE
+from ..isa.dot import Amx, DotUnit
 from ..isa.operands import Gpr, Mem, Vec
-from ..isa.types import Type
+from ..isa.types import F32, Type
 from ..isa.vector import Vectors
 from . import postops
 from .nest import Cursors
 from .postops import PostOp
 
 _SPARE_VECTORS = 2  # that a light post-op or a conversion needs
+_CURSOR_REGISTERS = 5
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,19 @@ class Matrix:
         return self.row_stride == self.type.size
 
 
+def integer_steps(chain: Sequence[PostOp], integer_arrays: Iterable[bool]) -> int:
+    """How many of the first post-ops keep integer sums whole. There is a flag for each "add" and "mul"."""
+    is_integer = iter(integer_arrays)
+    for index, op in enumerate(chain):
+        if op.name == "add":
+            is_exact = next(is_integer)
+        else:
+            is_exact = op.name in ("relu", "clip") and all(math.isinf(x) or x % 1 == 0 for x in op.parameters)
+        if not is_exact:
+            return index
+    return len(chain)
+
+
 @dataclass(frozen=True)
 class Epilogue:
     chain: tuple[PostOp, ...]
@@ -46,6 +66,13 @@ class Epilogue:
 
     def transposed(self) -> "Epilogue":
         return Epilogue(self.chain, tuple(array.transposed() for array in self.arrays), self.out.transposed())
+
+    def is_plain(self, unit: DotUnit, columns: int) -> bool:
+        """Whether tile registers can be stored straight into the result."""
+        assert isinstance(unit, Amx)
+        out, size = self.out, unit.sum_type.size
+        refusal = TILE_STORE.refusal(columns, size, out.column_stride, unit.width * size)
+        return not self.chain and out.type is unit.sum_type and not refusal
 
     def finish_registers(
         self, vec: Vectors, rows: Sequence[Sequence[Vec]], columns: int, at: Cursors
@@ -74,11 +101,12 @@ class Epilogue:
             self.finish_memory(vec, spilled, pitch, len(rows), columns, at)
 
     def finish_memory(
-        self, vec: Vectors, sums: Mem, pitch: int, rows: int, columns: int, at: Cursors
+        self, vec: Vectors, sums: Mem, pitch: int, rows: int | Mem, columns: int, at: Cursors
     ) -> None:
         asm = vec.asm
         with asm.scope():
-            source, cursors = asm.pointer(sums), [asm.slot(cursor) for cursor in at]
+            hold = asm.gpr if len(at) <= _CURSOR_REGISTERS else asm.slot
+            source, cursors = asm.pointer(sums), [hold(cursor) for cursor in at]
             with asm.loop(rows):
                 for first in range(0, columns, vec.lanes):
                     with asm.scope():
@@ -92,13 +120,19 @@ class Epilogue:
     ) -> None:
         asm, count = vec.asm, min(vec.lanes, columns - column)
         places = zip(at, self.matrices, strict=True)
+        first_in_floats = None
+        if vec.type.integer:
+            first_in_floats = integer_steps(self.chain, (array.type.integer for array in self.arrays))
 
         def next_place() -> tuple[Mem, Matrix]:
             cursor, matrix = next(places)
             pointer = cursor if isinstance(cursor, Gpr) else asm.gpr(cursor)
             return pointer + (row * matrix.row_stride + column * matrix.column_stride), matrix
 
-        for op in self.chain:
+        for index, op in enumerate(self.chain):
+            if index == first_in_floats:
+                convert.widen(vec.of(F32), value, value, vec.type)
+                vec = vec.of(F32)
             with asm.scope():
                 array = None
                 if op.takes_array:

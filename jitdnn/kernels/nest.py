@@ -99,6 +99,21 @@ def repeat(asm: Assembler, at: Cursors, count: int | Mem, strides: Strides) -> I
             step(asm, inner, strides)
 
 
+def each_width(asm: Assembler, columns: Mem, width: int, n: int, emit: Callable[[int], None]) -> None:
+    """Covers `columns` of the N with `emit(width)`, and `emit(n % width)` if they reach the edge."""
+    with asm.scope():
+        if n <= width:
+            emit(n)
+            return
+        left = asm.slot(columns)
+        with asm.while_(left, "ge", width):
+            emit(width)
+            asm.sub(left, width)
+        if n % width:
+            with asm.when(left, "g", 0):
+                emit(n % width)
+
+
 class Span:
     """An axis of known length that is cut into blocks at run time, such as K into blocks of KC.
 

@@ -11,10 +11,13 @@ from functools import partial
 
 from ..isa.access import store_bytes
 from ..isa.assembler import Assembler
-from ..isa.convert import load_packed
+from ..isa.blocks import rule
+from ..isa.convert import load, load_packed
+from ..isa.dot import DotUnit
 from ..isa.operands import Mem, Vec
 from ..isa.shuffle import interleave
-from ..isa.types import Type
+from ..isa.types import F32, Type
+from ..isa.vector import Vectors
 from .epilogue import Matrix
 from .nest import Span
 from .target import ceil_div, round_up
@@ -25,6 +28,7 @@ class Packing:
     type: Type
     group: int
     panel: int  # columns
+    depth: int = 1  # K is padded with zeros to a multiple of this
 
     @property
     def granule(self) -> int:
@@ -37,18 +41,20 @@ class Packing:
         return self.panel * self.granule
 
     def panel_bytes(self, depth: int) -> int:
-        return ceil_div(depth, self.group) * self.step
+        return ceil_div(round_up(depth, self.depth), self.group) * self.step
 
 
 def pack_panel(
     asm: Assembler, packing: Packing, target: Mem, source: Mem, b: Matrix, columns: int, depth: Span
 ) -> None:
     """Packs the current block of K for `columns` columns. `target` and `source` hold the addresses."""
+    depth.if_last(lambda: _clear_padding(asm, packing, target, (depth.total - 1) % (depth.block or 1) + 1))
     with asm.scope():
         if packing.group <= 4 and (b.rows_are_dense or (packing.group == 1 and not b.columns_are_dense)):
             depth.walk(packing.group, _Packer(asm, packing, target, source, b, columns).from_rows)
             return
-        strip = min(asm.level.vector_bytes // packing.granule, asm.level.vector_registers // 2)
+        transpose = rule(asm.level, "transpose")
+        strip = min(transpose.max_width // packing.granule, transpose.max_height)
         strip = min(strip, packing.panel & -packing.panel)  # so that whole strips fill the panel
         target, source = asm.slot(target), asm.slot(source)
         whole, rest = divmod(columns, strip)
@@ -59,6 +65,16 @@ def pack_panel(
                     depth.walk(strip * packing.group, partial(packer.from_columns, strip))
                     asm.advance(source, strip * b.column_stride)
                     asm.advance(target, strip * packing.granule)
+
+
+def _clear_padding(asm: Assembler, packing: Packing, target: Mem, depth: int) -> None:
+    padding = range(
+        ceil_div(depth, packing.group) * packing.step, packing.panel_bytes(depth), asm.level.vector_bytes
+    )
+    if padding:
+        pointer, zeros = asm.gpr(target), Vectors(asm, F32).new(0)
+        for offset in padding:
+            asm.vmovups(pointer + offset, zeros)
 
 
 class _Packer:
@@ -81,7 +97,7 @@ class _Packer:
 
     def _move_on(self, count: int) -> None:
         self.asm.advance(self.source, count * self.b.row_stride)
-        self.asm.advance(self.target, self.packing.panel_bytes(count))
+        self.asm.advance(self.target, ceil_div(count, self.packing.group) * self.packing.step)
 
     def from_rows(self, count: int) -> None:
         """Reads along the rows of one group, and interleaves them."""
@@ -116,11 +132,37 @@ class _Packer:
         self._move_on(count)
 
 
+def widen_panel(
+    asm: Assembler, packing: Packing, target: Mem, source: Mem, narrow: Packing, depth: Span
+) -> None:
+    """Copies the current block of K from a panel that differs only in its type."""
+    vec, size = Vectors(asm, packing.type), narrow.type.size
+    with asm.scope():
+        reading, writing = asm.gpr(source), asm.gpr(target)
+
+        def copy(_: int) -> None:
+            for first in range(0, packing.panel * packing.group, vec.lanes):
+                with asm.scope():
+                    load(vec, value := vec.new(), reading + first * size, narrow.type, vec.lanes, size)
+                    asm.vmovups(writing + first * packing.type.size, value)
+            asm.advance(reading, narrow.step)
+            asm.advance(writing, packing.step)
+
+        depth.walk(packing.group, copy)
+
+
 def stage_rows(
-    asm: Assembler, target: Mem, staged: Matrix, source: Mem, a: Matrix, rows: int, depth: Span
+    asm: Assembler,
+    unit: DotUnit,
+    target: Mem,
+    staged: Matrix,
+    source: Mem,
+    a: Matrix,
+    rows: int | Mem,
+    depth: Span,
 ) -> None:
     """Copies the current block of K for some rows of A, making each row dense. `source` holds A's address."""
-    width = asm.level.vector_bytes // max(staged.type.size, a.type.size // 2)
+    width = asm.level.vector_bytes // staged.type.size
     with asm.scope():
         from_row, to_row = asm.gpr(source), asm.pointer(target)
         with asm.loop(rows):
@@ -129,10 +171,10 @@ def stage_rows(
             def copy(count: int) -> None:
                 with asm.scope():
                     value = asm.vector()
-                    load_packed(asm, value, staged.type, reading + 0, a.type, count, a.column_stride)
+                    unit.stage_a(asm, value, reading + 0, a.type, count, a.column_stride)
                     asm.vmovups(writing + 0, value)
                 asm.advance(reading, count * a.column_stride)
-                asm.advance(writing, round_up(count, width) * staged.type.size)
+                asm.advance(writing, asm.level.vector_bytes)
 
             depth.walk(width, copy)
             asm.advance(from_row, a.row_stride)

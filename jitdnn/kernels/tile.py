@@ -2,19 +2,21 @@
 
 The sums stay in registers from the first product to the last. Each step loads one side's operands,
 whichever are fewer, and streams the other side's past them, so a tile of R rows and V vectors needs
-R * V + min(R, V) + 1 registers and makes R + V loads for its R * V multiplications.
+R * V + min(R, V) + 1 registers and makes R + V loads for its R * V multiplications. With AMX a
+"row" of that count is a block of up to 16.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
-from ..isa.dot import DotUnit
+from ..isa.dot import DotUnit, Sums
 from ..isa.operands import Gpr, Mem, Vec
 from ..isa.vector import Vectors
 from .epilogue import Matrix
 from .nest import Span
-from .target import CACHE_LINE, ceil_div
+from .target import ceil_div
 
 
 class Term(NamedTuple):
@@ -39,52 +41,78 @@ class Lookahead:
     """Lines to bring into L2 during each pass of the inner loop, for a later tile."""
 
     pointer: Gpr
-    lines: int
+    offsets: Sequence[int]
+    distance: int  # that the pointer then moves
 
 
 class Tile:
     def __init__(self, vec: Vectors, unit: DotUnit, rows: int, a: Matrix, b: Weights) -> None:
         self._vec, self._unit, self._a, self._b = vec, unit, a, b
-        self._sums = [[unit.zero(vec) for _ in b.offsets] for _ in range(rows)]
+        vectors = len(b.offsets)
+        self._sums = {
+            row: [unit.zero(vec, block * vectors + vector) for vector in range(vectors)]
+            for block, row in enumerate(range(0, rows, unit.rows))
+        }
+        self._aside: list[tuple[Sums, Mem]] = []  # where each register's finished runs wait
+        if unit.run:
+            for row in self._sums.values():
+                self._aside += [(total, vec.asm.slot(size=2 * vec.bytes)) for total in row]
+            for zero, place in self._aside:
+                vec.asm.vmovups(place, zero)
+                vec.asm.vmovups(place + vec.bytes, zero)
 
     def multiply(
-        self, a: Gpr, b: Gpr, batch: Sequence[Term], depth: Span, unroll: int, ahead: Lookahead | None = None
+        self, a: Gpr, b: Gpr, batch: Sequence[Term], depth: Span, unroll: int, ahead: Sequence[Lookahead] = ()
     ) -> None:
         """Adds the products over the current block of K, and leaves `a` and `b` just past it."""
         asm, unit = self._vec.asm, self._unit
+        b_step = self._b.step * unit.depth // unit.group
+        lines = [stream.pointer + offset for stream in ahead for offset in stream.offsets]
 
         def several_steps(count: int) -> None:
             steps = ceil_div(count, unit.depth)
-            b_step = self._b.step * unit.depth // unit.group
             for index, k in enumerate(range(0, count, unit.depth)):
                 for term in batch:
-                    a_at, b_at = (
-                        a + (term.a_offset + k * self._a.column_stride),
-                        b + (term.b_offset + index * b_step),
-                    )
+                    a_at = a_block + (term.a_offset + k * self._a.column_stride)
+                    b_at = b_block + (term.b_offset + index * b_step)
                     self._step(a_at, b_at, term.rows, min(unit.depth, count - k))
-                for line in range(index, ahead.lines if ahead else 0, steps):
-                    assert ahead
-                    asm.prefetcht1(ahead.pointer + line * CACHE_LINE)
+                for line in lines[index::steps]:
+                    asm.prefetcht1(line)
             asm.advance(a, count * self._a.column_stride)
             asm.advance(b, steps * b_step)
-            if ahead:
-                asm.advance(ahead.pointer, ahead.lines * CACHE_LINE)
+            for stream in ahead:
+                asm.advance(stream.pointer, stream.distance)
 
-        depth.walk(unroll * unit.depth, several_steps)
+        def one_run(count: int) -> None:
+            Span(asm, count).walk(unroll * unit.depth, several_steps)
+            for total, place in self._aside:
+                unit.set_aside(self._vec, total, place)
 
-    def _step(self, a: Mem, b: Mem, rows: range, count: int) -> None:
+        with asm.scope():
+            a_block, b_block = unit.block_at(asm, a, self._a.row_stride), unit.block_at(asm, b, self._b.step)
+            if unit.run:
+                depth.walk(unit.run // len(batch) * unit.depth, one_run)
+            else:
+                depth.walk(unroll * unit.depth, several_steps)
+
+    def _step(self, a: Mem, b: Mem, live: range, count: int) -> None:
         vec, unit, vectors = self._vec, self._unit, range(len(self._b.offsets))
+        rows = live[:: unit.rows]
 
-        def load_a(row: int) -> Vec | Mem:
-            return unit.load_a(vec, a + row * self._a.row_stride, count, once=len(vectors) == 1)
+        def load_a(row: int) -> Sums:
+            return unit.load_a(vec, a + row * self._a.row_stride, count, len(vectors) == 1, row // unit.rows)
 
-        def load_b(vector: int) -> Vec:
+        def load_b(vector: int) -> Sums:
             values = self._b.counts[vector] * count if self._b.counts else unit.columns * unit.group
-            return unit.load_b(vec, b + self._b.offsets[vector], values)
+            return unit.load_b(vec, b + self._b.offsets[vector], values, vector)
 
         with vec.asm.scope():
-            if len(rows) >= len(vectors):
+            if unit.in_tiles:  # each load goes just before its first use, when its register is long free
+                block_of_a, block_of_b = cache(load_a), cache(load_b)
+                for row in rows:
+                    for vector in vectors:
+                        unit.accumulate(vec, self._sums[row][vector], block_of_a(row), block_of_b(vector))
+            elif len(rows) >= len(vectors):
                 weights = [load_b(vector) for vector in vectors]
                 for row in rows:
                     with vec.asm.scope():
@@ -100,5 +128,18 @@ class Tile:
                             unit.accumulate(vec, self._sums[row][vector], value, weight)
 
     def hand_over(self) -> list[list[Vec]]:
-        """Each row's sums, a lane to a column."""
-        return [self._unit.hand_over(self._vec, row) for row in self._sums]
+        """Each row's sums, a lane to a column. Not for a unit that keeps them `in_tiles`."""
+        for total, place in self._aside:
+            self._unit.take_back(self._vec, total, place)
+        return [self._unit.hand_over(self._vec, row) for row in self._sums.values()]
+
+    def store(self, target: Gpr, pitch: int) -> None:
+        """Writes the sums as they are, in rows `pitch` bytes apart."""
+        vec, unit = self._vec, self._unit
+        with vec.asm.scope():
+            block = unit.block_at(vec.asm, target, pitch)
+            for row, sums in zip(
+                self._sums, self._sums.values() if unit.in_tiles else self.hand_over(), strict=True
+            ):
+                for index, total in enumerate(sums):
+                    unit.store(vec, block + (row * pitch + index * vec.bytes), total)

@@ -1,5 +1,6 @@
 """The product of two dense operands, as a `Call`."""
 
+from collections.abc import Callable
 from functools import partial
 
 from .. import reference
@@ -8,7 +9,7 @@ from .arrays import Array, Layout, as_out, element_type, numpy_type, result_type
 from .call import Call
 from .machine import machine
 from .matmul_planner import Shapes, plan_matmul
-from .options import Options
+from .options import Options, default_type
 from .precision import sum_type
 from .weights import ConstantWeights
 
@@ -18,9 +19,7 @@ def constant_weights(options: Options, b: Array) -> ConstantWeights:
     weights, precision = ConstantWeights(b), options.precision
     options.check_columns(b.shape[-1] if b.ndim > 1 else 1)
     if precision.level in machine().levels:
-        weights.packed(
-            weights.packing(precision.unit(weights.type, weights.type)), precision.level, options.threads
-        )
+        weights.packed(weights.packing(precision, weights.type), precision.level, options.threads)
     weights.detach()
     return weights
 
@@ -35,23 +34,34 @@ def bind_dense(
     options.check_columns(shapes.n)
     chain, sides = options.chain(a_layout.type, sums, shapes.result, post_args)
     result = None if out is None else as_out(out, shapes.result)
-    stored = result_type(result, options.dtype, a_layout.type if a_layout.type is b_type else sums)
+    stored = result_type(result, options.dtype, default_type(a_layout.type, b_type, chain, sides))
 
     def compute() -> Array:
         plain = b.plain() if isinstance(b, ConstantWeights) else b
         steps = [(op.name, *op.parameters) for op in chain]
-        return reference.matmul(a, plain, numpy_type(sums), steps, sides, numpy_type(stored))
+        return reference.matmul(
+            a, plain, numpy_type(sums), steps, sides, numpy_type(stored), options.zero_point or 0
+        )
 
     precision, threads = options.precision, options.threads
     if precision.level is REFERENCE:
         return Call(REFERENCE, (), result, shapes.result, stored, plan_matmul, (), compute, 2)
+    inputs: list[Array | Callable[[], Array]]
     if isinstance(b, ConstantWeights):
-        packing = b.packing(precision.unit(a_layout.type, b_type))
+        packing = b.packing(precision, a_layout.type)
         inputs, b_layout = (
             [a, partial(b.packed, packing, precision.level, threads), *sides],
             b.layout(packing),
         )
     else:
         packing, inputs, b_layout = None, [a, b, *sides], Layout.of(b)
-    key = precision, threads, chain, shapes, packing, (a_layout, b_layout, *map(Layout.of, sides))
+    key = (
+        precision,
+        threads,
+        options.zero_point or 0,
+        chain,
+        shapes,
+        packing,
+        (a_layout, b_layout, *map(Layout.of, sides)),
+    )
     return Call(precision.level, inputs, result, shapes.result, stored, plan_matmul, key, compute, 2)

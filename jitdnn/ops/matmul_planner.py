@@ -1,22 +1,26 @@
 """From the layouts of a product's operands to its plan."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from ..isa.types import Type
 from ..kernels.epilogue import Epilogue, Matrix
 from ..kernels.matmul import code, tasks
+from ..kernels.matmul.choose import schedule
 from ..kernels.matmul.problem import Problem
-from ..kernels.matmul.schedule import Schedule, schedule
+from ..kernels.matmul.schedule import Schedule
 from ..kernels.nest import Axis
 from ..kernels.pack import Packing
 from ..kernels.postops import PostOp
 from .arrays import Layout, Shape
 from .machine import machine
 from .plan import Plan, kernel
-from .precision import Precision
+from .precision import Precision, Size
 
 _LONG_CALL_CYCLES = 50_000  # below this, handing the GIL over costs more than holding it
+_FEW_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Shapes:
         return self.batch + (self.m,) * self.has_rows + (self.n,) * self.has_columns
 
     def split(self, layout: Layout, rows: int | None, columns: int | None) -> tuple[Shape, Matrix]:
-        """The batch strides and the matrix of a layout that has such rows and columns; None for an absent axis."""
+        """The batch strides and the matrix of a layout with such rows and columns; None if it lacks one."""
         present = tuple(length for length in (rows, columns) if length is not None)
         strides = list(layout.strides_as(self.batch + present))
         # An axis of one element has no stride of its own. Calling it dense opens the most paths.
@@ -65,6 +69,7 @@ class Shapes:
 def plan_matmul(
     precision: Precision,
     threads: int,
+    zero_point: int,
     chain: tuple[PostOp, ...],
     shapes: Shapes,
     packing: Packing | None,
@@ -85,49 +90,66 @@ def plan_matmul(
     )
     is_empty = not math.prod(shapes.result)
     epilogue = Epilogue(chain, tuple(arrays), result)
-    given = Problem(
-        shapes.m or 1, shapes.k, shapes.n or 1, a, packing or b, epilogue, () if is_empty else batch
+    m, k, n = shapes.m or 1, shapes.k, shapes.n or 1
+    given = Problem(m, k, n, a, packing or b, epilogue, () if is_empty else batch, zero_point)
+
+    choice = _choose(precision, given, b.type)
+    is_plain = a.rows_are_dense and b.rows_are_dense and result.rows_are_dense and n > _FEW_COLUMNS
+    if not (packing or zero_point or is_plain):
+        mirrored = _choose(precision, given.transposed(), a.type, is_mirrored=True)
+        choice = mirrored if mirrored.cycles < 0.9 * choice.cycles else choice
+    target = machine().target(precision.level)
+    shares = [] if is_empty else tasks.shares(choice.problem, choice.schedule, target, threads)
+    return Plan(
+        precision.level,
+        kernel(code.generate, choice.schedule),
+        shares,
+        lambda: [*_describe(choice), *choice.passed_over()],
+        (1, 0) if choice.is_mirrored else (0, 1),
+        choice.cycles * math.prod(shapes.result) > _LONG_CALL_CYCLES,
     )
 
-    target, unit = machine().target(precision.level), precision.unit(a.type, b.type)
-    problem, order = given.simplified(), (0, 1)
-    chosen, cycles = schedule(problem, unit, target)
-    if not packing and not (a.rows_are_dense and b.rows_are_dense and result.rows_are_dense):
-        mirrored = given.transposed().simplified()
-        other, other_cycles = schedule(mirrored, precision.unit(b.type, a.type), target)
-        if other_cycles < 0.9 * cycles:
-            problem, order, chosen, cycles = mirrored, (1, 0), other, other_cycles
-    shares = [] if is_empty else tasks.shares(problem, chosen, target, threads)
 
-    def notes() -> list[str]:
-        return [*_describe(problem, chosen, mirrored=order[0] == 1), *precision.passed_over(a.type, b.type)]
-
-    is_long = cycles * math.prod(shapes.result) > _LONG_CALL_CYCLES
-    return Plan(precision.level, kernel(code.generate, chosen), shares, notes, order, is_long)
+class _Choice(NamedTuple):
+    problem: Problem
+    schedule: Schedule
+    cycles: float  # for each element of the result
+    is_mirrored: bool
+    passed_over: Callable[[], Iterator[str]]
 
 
-def _describe(problem: Problem, plan: Schedule, mirrored: bool) -> Iterator[str]:
-    unit, left, right = plan.unit, *("ba" if mirrored else "ab")
-    batch = math.prod(axis.length for axis in problem.batch)
-    yield (
-        f"problem: {f'{batch} times ' if problem.batch else ''}{problem.m}x{problem.k}:{problem.k}x{problem.n}"
-        + (", computed as (b.T @ a.T).T, which suits these strides" if mirrored else "")
-    )
-    yield f"unit: {unit.instruction} on {unit.level.vector_bytes * 8}-bit registers, sums in {unit.sum_type.numpy_name}"
+def _choose(precision: Precision, problem: Problem, b_type: Type, is_mirrored: bool = False) -> _Choice:
+    problem = problem.simplified()
+    a, b = problem.a, problem.b
+    size = Size(problem.m, problem.k, problem.n, isinstance(b, Matrix) and b.rows_are_dense and problem.n > 1)
+    unit = precision.unit(a.type, b_type, size)
+    chosen, cycles = schedule(problem, unit, machine().target(precision.level))
+    return _Choice(problem, chosen, cycles, is_mirrored, lambda: precision.passed_over(a.type, b_type, size))
+
+
+def _describe(choice: _Choice) -> Iterator[str]:
+    problem, plan, unit = choice.problem, choice.schedule, choice.schedule.unit
+    left, right = ("b", "a") if choice.is_mirrored else ("a", "b")
+    times = f"{math.prod(axis.length for axis in problem.batch)} times " if problem.batch else ""
+    mirror = ", computed as (b.T @ a.T).T, which suits these strides" if choice.is_mirrored else ""
+    yield f"problem: {times}{problem.m}x{problem.k}:{problem.k}x{problem.n}{mirror}"
+    yield f"unit: {unit}"
     fold = f"; {unit.fold} lanes share each column and split K" if unit.fold > 1 else ""
-    yield f"tile: {' or '.join(map(str, plan.heights))} rows x {plan.nr} columns{fold}"
+    yield f"tile: {plan.mr}{f' or {plan.mr - 1}' * plan.shortens} rows x {plan.nr} columns{fold}"
     yield f"blocks: {min(plan.kc, plan.k)} of K x {min(plan.nc, plan.n)} columns"
-    yield f"{left}: " + (
-        f"copied to {unit.a_type.numpy_name} rows, a tile's worth at a time"
-        if plan.stages_a
-        else "read in place"
-    )
-    if plan.packs_b:
-        remedy = "" if mirrored else "; if it is constant, jitdnn.Matmul(b=b) packs it once"
+    if plan.stages_a:
+        yield f"{left}: copied, a tile's worth of rows at a time, since {plan.stages_a}"
+    else:
+        yield f"{left}: read in place"
+    if isinstance(plan.b, Packing):
+        widened = f", and widened to {unit.b_type.numpy_name} a block at a time" * plan.packs_b
+        yield f"{right}: packed once, as {plan.b.type.numpy_name}{widened}"
+    elif plan.packs_b:
+        remedy = "" if choice.is_mirrored else "; if it is constant, jitdnn.Matmul(b=b) packs it once"
         yield f"{right}: packed on every call{remedy}"
     else:
-        yield f"{right}: " + (
-            f"packed once, as {unit.b_type.numpy_name}" if plan.packing else "read in place"
-        )
+        yield f"{right}: read in place"
+    if plan.corrects:
+        yield f"zero point: corrected with the sums of {right}'s columns"
     if plan.epilogue.chain:
         yield f"fused: {', '.join(map(str, plan.epilogue.chain))}"

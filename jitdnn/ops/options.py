@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy.typing as npt
 
-from ..isa.types import Type
+from ..isa.types import F32, S32, Type
+from ..kernels.epilogue import integer_steps
 from ..kernels.postops import PostOp
-from .arrays import Array, Shape, as_real, check_broadcast, named_type
+from .arrays import Array, Shape, as_real, check_broadcast, converted, named_type
 from .machine import machine, positive_threads
 from .postops import loadable, parse_post_ops, post_arguments
-from .precision import Precision
+from .precision import Precision, sum_type
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Options:
     dtype: Type | None
     bias: Array | None
     scale: Array | None
-    zero_point: Array | None
+    zero_point: int | None
     post_ops: tuple[PostOp, ...]
     precision: Precision
     most_threads: int | None
@@ -43,7 +45,7 @@ class Options:
             None if dtype is None else named_type(dtype),
             None if bias is None else as_real(bias, "bias"),
             None if scale is None else as_real(scale, "scale"),
-            None if zero_point is None else as_real(zero_point, "zero_point"),
+            None if zero_point is None else _zero_point(zero_point),
             parse_post_ops(post_ops),
             Precision.parse(isa, fpmath, accumulation),
             None if threads is None else positive_threads(threads),
@@ -51,10 +53,8 @@ class Options:
 
     def detached(self) -> Options:
         """With copies of the caller's arrays, for a prepared primitive."""
-        bias, scale, zero = (
-            None if side is None else side.copy() for side in (self.bias, self.scale, self.zero_point)
-        )
-        return replace(self, bias=bias, scale=scale, zero_point=zero)
+        bias, scale = (None if side is None else side.copy() for side in (self.bias, self.scale))
+        return replace(self, bias=bias, scale=scale)
 
     @property
     def threads(self) -> int:
@@ -84,4 +84,26 @@ class Options:
             chain, named = (PostOp("mul"), *chain), [("scale", scale), *named]
         for what, array in named:
             check_broadcast(array, result, what)
-        return chain, [loadable(array, sums, what) for what, array in named]
+        exact = _integer_steps(chain, [array for _, array in named]) if sums.integer else 0
+        in_floats = F32 if sums.integer else sums
+        lanes = (sums if index < exact else in_floats for index, op in enumerate(chain) if op.takes_array)
+        return chain, [loadable(array, lane, what) for (what, array), lane in zip(named, lanes, strict=True)]
+
+
+def default_type(a: Type, b: Type, chain: Sequence[PostOp], arrays: Sequence[Array]) -> Type:
+    """Of a product's result, given what `Options.chain` returned."""
+    sums = sum_type(a, b)
+    if sums.integer:
+        return sums if _integer_steps(chain, arrays) == len(chain) else F32
+    return a if a is b else sums
+
+
+def _integer_steps(chain: Sequence[PostOp], arrays: Sequence[Array]) -> int:
+    return integer_steps(chain, (array.dtype.kind in "biu" for array in arrays))
+
+
+def _zero_point(value: object) -> int:
+    array = as_real(value, "zero_point")
+    if array.size != 1:
+        raise ValueError(f"zero_point must be a scalar, not of shape {array.shape}")
+    return int(converted(array, S32, "zero_point").item())

@@ -12,7 +12,7 @@ from .machine import machine
 from .options import Options
 from .plan import Plan, kernel
 
-_PASSES = 500_000
+_PASSES = 300_000
 _ROUNDS = 12
 
 
@@ -41,5 +41,5 @@ def measure_peak(
         launch(plan, [])
         return time.perf_counter() - start
 
-    products = options.threads * _PASSES * peak.chains(unit) * unit.columns * unit.depth
+    products = options.threads * _PASSES * peak.products(unit)
     return 2 * products / min(seconds() for _ in range(_ROUNDS))

@@ -6,8 +6,9 @@ import numpy as np
 
 from ..isa.dot import DotUnit
 from ..isa.levels import Level
-from ..kernels.matmul import code, tasks
-from ..kernels.matmul.schedule import constant_packing
+from ..isa.types import Type
+from ..kernels.matmul import packer, tasks
+from ..kernels.matmul.choose import constant_packing
 from ..kernels.nest import Axis, merge_axes
 from ..kernels.pack import Packing
 from ..kernels.target import ceil_div
@@ -17,10 +18,11 @@ from .arrays import Array, Layout, numpy_type
 from .machine import machine
 from .matmul_planner import Shapes
 from .plan import Plan, kernel
+from .precision import Precision, Size
 
 
 class ConstantWeights:
-    """Keeps one copy of the values: the plain one until they are packed, then the packed one if nothing was lost."""
+    """Keeps the plain values only until they have been packed without loss."""
 
     def __init__(self, b: Array) -> None:
         self.type, self.shape, _ = Layout.of(b)
@@ -34,10 +36,13 @@ class ConstantWeights:
         if self._plain is not None:
             self._plain = self._plain.copy()
 
-    def packing(self, unit: DotUnit) -> Packing:
+    def packing(self, precision: Precision, a: Type) -> Packing:
+        """The unit for many rows decides. The one for few reads the same packing."""
+        k, n = self._shapes.k, self._shapes.n or 1
+        unit = precision.unit(a, self.type, Size(k=k, n=n))
         if unit not in self._packings:
             target = machine().target(unit.level)
-            self._packings[unit] = constant_packing(self._shapes.k, self._shapes.n or 1, unit, target)
+            self._packings[unit] = constant_packing(self.type, k, n, unit, target)
         return self._packings[unit]
 
     def layout(self, packing: Packing) -> Layout:
@@ -65,9 +70,9 @@ class ConstantWeights:
             strides, b = shapes.split(Layout.of(plain), shapes.k, shapes.n if shapes.has_columns else None)
             sides = zip(shapes.batch, strides, self.layout(packing).strides, strict=False)
             batch = merge_axes([Axis(length, (source, target)) for length, source, target in sides])
-            packer = kernel(code.generate_packer, level, packing, b, shapes.k, shapes.n, len(batch))
+            chosen = kernel(packer.generate, level, packing, b, shapes.k, shapes.n, len(batch))
             shares = tasks.packer_shares(packing, b, shapes.k, shapes.n, batch, threads)
-            call.launch(Plan(level, packer, shares, lambda: ["packs constant weights"]), [plain, packed])
+            call.launch(Plan(level, chosen, shares, lambda: ["packs constant weights"]), [plain, packed])
         return packed
 
     def plain(self) -> Array:
@@ -75,7 +80,7 @@ class ConstantWeights:
             return plain
         packing, packed = next(item for item in self._packed.copy().items() if item[0].type is self.type)
         batch, k, n = math.prod(self._shapes.batch), self._shapes.k, self._shapes.n
-        panels, groups = ceil_div(n, packing.panel), ceil_div(k, packing.group)
+        panels, groups = ceil_div(n, packing.panel), packing.panel_bytes(k) // packing.step
         blocked = packed.view(numpy_type(self.type)).reshape(
             batch, panels, groups, packing.panel, packing.group
         )

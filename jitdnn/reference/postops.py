@@ -44,19 +44,24 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
+def _is_whole(name: str, parameters: Sequence[Any]) -> bool:
+    if name == "add":
+        return parameters[0].dtype.kind in "biu"
+    return name in ("relu", "clip") and all(bound == np.rint(bound) for bound in parameters)
+
+
 def apply_chain(x: Array, chain: Sequence[Step], arrays: Sequence[Array]) -> Array:
-    """In the type of `x`. An integer type takes only "add", which wraps, "relu" and "clip"."""
-    remaining, lanes = iter(arrays), x.dtype
-    is_integer = lanes.kind == "i"
-    wide = np.int64 if is_integer else np.float64
+    """In the type of `x`. Integers wrap, and move to float32 at the first step that is not whole."""
+    remaining = iter(arrays)
     with np.errstate(all="ignore"):
         for name, *parameters in chain:
             if name in ("add", "mul"):
                 parameters = [next(remaining)]
-            elif is_integer:
-                parameters = [
-                    np.clip(bound, np.iinfo(lanes).min, np.iinfo(lanes).max) for bound in parameters
-                ]
+            stays_whole = x.dtype.kind == "i" and _is_whole(name, parameters)
+            lanes = x.dtype if stays_whole or x.dtype.kind == "f" else np.dtype(np.float32)
+            wide = np.int64 if stays_whole else np.float64
+            if stays_whole and name == "clip":
+                parameters = list(np.clip(parameters, np.iinfo(lanes).min, np.iinfo(lanes).max))
             operands = [np.asarray(value).astype(lanes).astype(wide) for value in (x, *parameters)]
             x = np.asarray(_FUNCTIONS[name](*operands)).astype(lanes)
     return x

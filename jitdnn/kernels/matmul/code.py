@@ -4,7 +4,8 @@
       for each block of NC columns
         for each block of KC
           pack that block of B, unless it is packed already or read in place
-          for each MR rows               (then each MR - 1 rows)
+          sum its columns, if A has a zero point
+          for each MR rows               (then each MR - 1 rows, or the rows left over)
             stage those rows of A, if their type or stride does not suit the dot unit
             for each NR columns
               tile
@@ -13,27 +14,28 @@ Between blocks of K the sums wait in scratch, in their own type and in the order
 the result is written once. The tile has all the vector registers; outer loops live on the stack.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...isa.assembler import Assembler
-from ...isa.levels import Level
 from ...isa.operands import Mem, Vec
 from ...isa.program import Program
 from ...isa.vector import Vectors
-from ..epilogue import Matrix
-from ..nest import Cursors, Nest, Span, fork, step
-from ..pack import Packing, pack_panel, stage_rows
+from ..nest import Cursors, Nest, Span, each_width, fork, step
+from ..offset import corrected, write_corrections
+from ..pack import Packing, stage_rows
 from ..target import CACHE_LINE
 from ..tile import Lookahead, Term, Tile, Weights
+from .packer import column_stride, pack_block
 from .schedule import Schedule
 
-COLUMNS, ROW_TILES = 0, 1  # the task's own words: its columns, then how many tiles it has of each height
+COLUMNS, TALL_TILES, SHORT_TILES, ROWS_LEFT, ZERO_POINT_FACTOR = range(5)  # the task's own words
 
 
 def name(plan: Schedule) -> str:
     unit = plan.unit
+    types = dict.fromkeys([unit.a_type.name, unit.b_type.name])
     fold = f"_fold{unit.fold}" if unit.fold > 1 else ""
-    return f"matmul_{unit.level.name}_{unit.name}_{unit.sum_type.name}_{plan.heights[0]}x{plan.nr}{fold}"
+    return f"matmul_{unit.level.name}_{unit.name}_{''.join(types)}_{plan.mr}x{plan.nr}{fold}"
 
 
 def generate(plan: Schedule) -> Program:
@@ -42,52 +44,8 @@ def generate(plan: Schedule) -> Program:
 
 def column_strides(plan: Schedule, columns: int) -> list[int]:
     """How far each buffer moves over whole tiles' worth of columns."""
-    b = plan.b
-    along_b = (
-        columns // b.panel * b.panel_bytes(plan.k) if isinstance(b, Packing) else columns * b.column_stride
-    )
-    return [0, along_b, *(columns * matrix.column_stride for matrix in plan.epilogue.matrices)]
-
-
-def _each_width(asm: Assembler, columns: Mem, width: int, n: int, emit: Callable[[int], None]) -> None:
-    """Covers `columns` with `emit(width)`, and `emit(n % width)` if they reach the matrix's edge."""
-    with asm.scope():
-        if n <= width:
-            emit(n)
-            return
-        left = asm.slot(columns)
-        with asm.while_(left, "ge", width):
-            emit(width)
-            asm.sub(left, width)
-        if n % width:
-            with asm.when(left, "g", 0):
-                emit(n % width)
-
-
-def _pack_block(
-    asm: Assembler, packing: Packing, b: Matrix, at: Cursors, columns: Mem, n: int, depth: Span
-) -> None:
-    """`at` has the source and the target."""
-    strides = packing.panel * b.column_stride, packing.panel_bytes(depth.block)
-    with asm.scope():
-        source, target = at = fork(asm, at, strides)
-
-        def panel(width: int) -> None:
-            pack_panel(asm, packing, target, source, b, width, depth)
-            step(asm, at, strides)
-
-        _each_width(asm, columns, packing.panel, n, panel)
-
-
-def generate_packer(level: Level, packing: Packing, b: Matrix, k: int, n: int, batch_rank: int) -> Program:
-    """Packs a constant B whole. Its buffers are B and the packed B, and its task's own word is its columns."""
-    asm = Assembler(
-        level, f"pack_{level.name}_{b.type.name}_to_{packing.type.name}_{packing.panel}x{packing.group}"
-    )
-    nest = Nest(asm, 2, batch_rank)
-    with nest.axes() as at:
-        _pack_block(asm, packing, b, at, nest.word(COLUMNS), n, Span(asm, k))
-    return asm.finish()
+    others = (columns * matrix.column_stride for matrix in plan.epilogue.matrices)
+    return [0, column_stride(plan.b, plan.k, columns), *others]
 
 
 class _Matmul:
@@ -96,14 +54,18 @@ class _Matmul:
         self.asm = asm = Assembler(plan.unit.level, name(plan))
         self.vec = Vectors(asm, plan.unit.sum_type)
         self.nest = Nest(asm, 2 + len(plan.epilogue.matrices), plan.batch_rank)
+        self.epilogue = corrected(plan.epilogue) if plan.corrects else plan.epilogue
         self.depth = Span(asm, plan.k, plan.kc)
         self.block_columns = asm.slot()
         self.partial_sums = asm.slot()  # the next tile's
-        self.ahead = asm.slot()  # from a tile's B to the part of the next block that it prefetches
+        self.b_ahead = asm.slot()  # the part of B's next block that this row of tiles fetches
+        self.b_tile_stride = column_stride(plan.b, plan.k, plan.nr)
+        if plan.packing and plan.packs_b:
+            self.b_tile_stride = plan.packing.panel_bytes(self.depth.block)
 
     def write(self) -> Program:
         asm, plan = self.asm, self.plan
-        with self.nest.axes() as at, asm.scope():
+        with self.unit.configured(asm), self.nest.axes() as at, asm.scope():
             strides = column_strides(plan, plan.nc)
             left = asm.slot(self.nest.word(COLUMNS))
             if plan.nc >= plan.n:
@@ -125,59 +87,119 @@ class _Matmul:
             self.asm.mov(cursor, self.asm.pointer(self.nest.scratch + offset))
         return cursor
 
+    def _each_tile(self, at: Cursors, strides: Sequence[int], emit: Callable[[Cursors, int], None]) -> None:
+        """Goes across the block, with `emit(cursors, columns)`."""
+        asm, plan = self.asm, self.plan
+        strides = strides if plan.n > plan.nr else [0] * len(at)
+        with asm.scope():
+            inner = fork(asm, at, strides)
+
+            def tile(columns: int) -> None:
+                with asm.scope():
+                    emit(inner, columns)
+                step(asm, inner, strides)
+
+            each_width(asm, self.block_columns, plan.nr, plan.n, tile)
+
     def _column_block(self, at: Cursors) -> None:
         asm, plan, b = self.asm, self.plan, self.plan.b
         down_b = b.panel_bytes(plan.kc) if isinstance(b, Packing) else plan.kc * b.row_stride
         strides = [plan.kc * plan.a.column_stride, down_b, *[0] * len(plan.epilogue.matrices)]
         with self.depth.blocks(at, strides) as (a_at, b_at, *rest), asm.scope():
-            if plan.packing and isinstance(b, Matrix):
-                asm.comment(f"pack up to {self.depth.block} x {plan.nc} of B")
+            if plan.b_ahead:
+                asm.copy(self.b_ahead, down_b)
+                to_next_columns = column_stride(b, plan.k, plan.nc) - (plan.k - 1) // plan.kc * down_b
+                self.depth.if_last(lambda: asm.copy(self.b_ahead, to_next_columns))
+                asm.advance(self.b_ahead, b_at)
+            if plan.packing and plan.packs_b:
+                asm.comment(f"pack up to {self.depth.block} x {plan.nc} of B as {plan.packing.type}")
                 packed = self._scratch(asm.slot(), plan.packed_b_at)
-                _pack_block(asm, plan.packing, b, (b_at, packed), self.block_columns, plan.n, self.depth)
+                pack_block(asm, plan.packing, b, (b_at, packed), self.block_columns, plan.n, self.depth)
                 b_at = packed
+            if plan.corrects:
+                rest.insert(0, self._corrections(b_at))
             if self.depth.is_cut:
                 self._scratch(self.partial_sums, plan.partial_sums_at)
-            if plan.lookahead:
-                asm.copy(self.ahead, down_b)
-                to_next_columns = column_strides(plan, plan.nc)[1] - (plan.k - 1) // plan.kc * down_b
-                self.depth.if_last(lambda: asm.copy(self.ahead, to_next_columns))
-            self._rows((a_at, b_at, *rest), down_b)
+            self._rows((a_at, b_at, *rest))
 
-    def _rows(self, at: Cursors, block_bytes: int) -> None:
+    def _corrections(self, b_at: Mem) -> Mem:
+        asm, plan, factor = self.asm, self.plan, self.nest.word(ZERO_POINT_FACTOR)
+        asm.comment("sum B's columns, for the zero point")
+        corrections = self._scratch(asm.slot(), plan.corrections_at)
+
+        def tile(at: Cursors, columns: int) -> None:
+            write_corrections(self.vec, self.unit, *at, self._weights(columns), self.depth, factor)
+
+        self._each_tile((corrections, b_at), [plan.row_of_sums, self.b_tile_stride], tile)
+        return corrections
+
+    def _rows(self, at: Cursors) -> None:
         asm, plan = self.asm, self.plan
-        row_strides = [plan.a.row_stride, 0, *(matrix.row_stride for matrix in plan.epilogue.matrices)]
+        row_strides = [plan.a.row_stride, 0, *(matrix.row_stride for matrix in self.epilogue.matrices)]
         at = fork(asm, at, row_strides)
-        if plan.lookahead:
-            slice_bytes = self.depth.block // (plan.unroll * self.unit.depth) * plan.lookahead * CACHE_LINE
-            last_slice = asm.slot(self.ahead)
-            asm.advance(last_slice, block_bytes - slice_bytes)
-        for index, height in enumerate(plan.heights):
-            count = self.nest.word(ROW_TILES + index)
+        if plan.b_ahead:
+            assert isinstance(plan.b, Packing)
+            slice_bytes = self.depth.block // (plan.unroll * self.unit.depth) * plan.b_ahead * CACHE_LINE
+            last_slice = asm.slot(self.b_ahead)
+            asm.advance(last_slice, plan.b.panel_bytes(plan.kc) - slice_bytes)
+        for word, height in [(TALL_TILES, plan.mr), *[(SHORT_TILES, plan.mr - 1)] * plan.shortens]:
+            count = self.nest.word(word)
             with asm.when(count, "g", 0), asm.loop(count, inner=False):
-                self._row_of_tiles(at, height)
+                self._row_of_tiles(at, height, height)
                 step(asm, at, [height * stride for stride in row_strides])
-                if plan.lookahead:
-                    with asm.scope(), asm.when(asm.gpr(self.ahead), "l", last_slice):
-                        asm.advance(self.ahead, slice_bytes)
+                if plan.b_ahead:
+                    with asm.scope(), asm.when(asm.gpr(self.b_ahead), "l", last_slice):
+                        asm.advance(self.b_ahead, slice_bytes)
+        rows = self.nest.word(ROWS_LEFT)
+        for shorter, height in zip((0, *plan.leftovers), plan.leftovers, strict=False):
+            with asm.when(rows, "g", shorter), asm.when(rows, "le", height):
+                self._row_of_tiles(at, height, rows)
 
-    def _row_of_tiles(self, at: Cursors, height: int) -> None:
+    def _row_of_tiles(self, at: Cursors, height: int, rows: int | Mem) -> None:
+        """If fewer `rows` than the `height` exist, the tile's others multiply whatever the scratch holds."""
         asm, plan = self.asm, self.plan
-        if plan.stages_a:
+        is_staged = bool(plan.stages_a) or isinstance(rows, Mem)
+        if is_staged:
             asm.comment(f"stage {height} rows of A as {self.unit.a_type}")
-            stage_rows(asm, self.nest.scratch + 0, plan.staged_a, at[0], plan.a, height, self.depth)
-        strides = column_strides(plan, plan.nr)
-        if plan.packing and plan.packs_b:
-            strides[1] = plan.packing.panel_bytes(self.depth.block)
-        if plan.n <= plan.nr:
-            strides = [0] * len(at)
-        inner = fork(asm, at, strides)
+            stage_rows(asm, self.unit, self.nest.scratch + 0, plan.staged_a, at[0], plan.a, rows, self.depth)
+        a_ahead = at[0]
+        if plan.a_ahead:
+            a_ahead = asm.slot(a_ahead)
+            asm.advance(a_ahead, height * plan.a.row_stride)
+        strides = [
+            plan.a_ahead * plan.a.row_stride,
+            column_stride(plan.b, plan.k, plan.nr) if plan.b_ahead else 0,
+            0,
+            self.b_tile_stride,
+            *[plan.row_of_sums] * plan.corrects,
+            *column_strides(plan, plan.nr)[2:],
+        ]
 
-        def tile(columns: int) -> None:
+        def tile(inner: Cursors, columns: int) -> None:
+            asm.comment(f"tile of {height} x {columns}")
+            a_next, b_next, a, b, *rest = inner
+            sums = Tile(
+                self.vec, self.unit, height, plan.staged_a if is_staged else plan.a, self._weights(columns)
+            )
             with asm.scope():
-                self._tile(inner, height, columns)
-            step(asm, inner, strides)
+                a_at, b_at = asm.gpr(self.nest.scratch if is_staged else a), asm.gpr(b)
+                ahead = self._lookaheads(a_next, b_next)
+                sums.multiply(a_at, b_at, [Term(0, 0, range(height))], self.depth, plan.unroll, ahead)
+            self._finish(sums, height, rows, columns, tuple(rest))
 
-        _each_width(asm, self.block_columns, plan.nr, plan.n, tile)
+        self._each_tile((a_ahead, self.b_ahead, *at), strides, tile)
+
+    def _lookaheads(self, a: Mem, b: Mem) -> list[Lookahead]:
+        asm, plan, found = self.asm, self.plan, []
+        if plan.a_ahead:
+            distance = plan.unroll * self.unit.depth * plan.a.column_stride
+            lines = range(0, distance, CACHE_LINE)
+            offsets = [row * plan.a.row_stride + line for row in range(plan.a_ahead) for line in lines]
+            found.append(Lookahead(asm.gpr(a), offsets, distance))
+        if plan.b_ahead:
+            distance = plan.b_ahead * CACHE_LINE
+            found.append(Lookahead(asm.gpr(b), range(0, distance, CACHE_LINE), distance))
+        return found
 
     def _weights(self, columns: int) -> Weights:
         plan, unit, packing = self.plan, self.unit, self.plan.packing
@@ -185,39 +207,39 @@ class _Matmul:
         if packing:
             panel_bytes = packing.panel_bytes(self.depth.block if plan.packs_b else plan.k)
             places = (divmod(start, packing.panel) for start in starts)
-            return Weights(
-                packing.step,
-                tuple(panel * panel_bytes + column * packing.granule for panel, column in places),
-            )
-        assert isinstance(plan.b, Matrix)
+            offsets = tuple(panel * panel_bytes + column * packing.granule for panel, column in places)
+            return Weights(packing.step, offsets)
+        assert not isinstance(plan.b, Packing)
         offsets = tuple(start * plan.b.column_stride for start in starts)
         counts = tuple(min(unit.columns, columns - start) for start in starts)
         return Weights(unit.group * plan.b.row_stride, offsets, counts)
 
-    def _tile(self, at: Cursors, height: int, columns: int) -> None:
-        asm, plan = self.asm, self.plan
-        asm.comment(f"tile of {height} x {columns}")
-        tile = Tile(
-            self.vec, self.unit, height, plan.staged_a if plan.stages_a else plan.a, self._weights(columns)
-        )
-        with asm.scope():
-            a, b = asm.gpr(self.nest.scratch if plan.stages_a else at[0]), asm.gpr(at[1])
-            ahead = None
-            if plan.lookahead:
-                ahead = Lookahead(asm.gpr(self.ahead), plan.lookahead)
-                asm.add(ahead.pointer, b)
-            tile.multiply(a, b, [Term(0, 0, range(height))], self.depth, plan.unroll, ahead)
-        rows = tile.hand_over()
-        if self.depth.is_cut:
-            self._carry([total for row in rows for total in row])
-        asm.comment(
-            "finish: " + ", ".join([*map(str, plan.epilogue.chain), f"store as {plan.epilogue.out.type}"])
-        )
-        self.depth.if_last(lambda: plan.epilogue.finish_registers(self.vec, rows, columns, at[2:]))
+    def _finish(self, tile: Tile, height: int, rows: int | Mem, columns: int, at: Cursors) -> None:
+        asm, vec, epilogue = self.asm, self.vec, self.epilogue
+        asm.comment("finish: " + ", ".join([*map(str, epilogue.chain), f"store as {epilogue.out.type}"]))
+        if not self.unit.in_tiles:
+            registers = tile.hand_over()
+            self._carry([total for row in registers for total in row])
+            self.depth.if_last(lambda: epilogue.finish_registers(vec, registers, columns, at))
+        elif isinstance(rows, int) and not self.depth.is_cut and epilogue.is_plain(self.unit, columns):
+            tile.store(asm.gpr(at[-1]), epilogue.out.row_stride)
+        else:
+            pitch = self.plan.row_of_sums
+            sums = asm.slot(size=height * pitch)
+            with asm.scope():
+                tile.store(pointer := asm.pointer(sums), pitch)
+                if self.depth.is_cut:
+                    with asm.loop(height * pitch // vec.bytes):
+                        self._carry([total := vec.new(pointer + 0)])
+                        asm.vmovups(pointer + 0, total)
+                        asm.advance(pointer, vec.bytes)
+            self.depth.if_last(lambda: epilogue.finish_memory(vec, sums, pitch, rows, columns, at))
 
     def _carry(self, sums: list[Vec]) -> None:
-        """Adds the earlier blocks' sums, and leaves the total for the next block."""
+        """If K is cut, adds the earlier blocks' sums, and leaves the total for the next block."""
         asm, vec = self.asm, self.vec
+        if not self.depth.is_cut:
+            return
         with asm.scope():
             pointer = asm.gpr(self.partial_sums)
             places = [(total, pointer + index * vec.bytes) for index, total in enumerate(sums)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from ...isa.dot import DotUnit
 from ..epilogue import Epilogue, Matrix
 from ..nest import Axis, merge_axes
 from ..pack import Packing
@@ -20,6 +21,11 @@ class Problem:
     b: Matrix | Packing  # a packing if B is a constant that is packed already
     epilogue: Epilogue
     batch: tuple[Axis, ...] = ()
+    zero_point: int = 0
+
+    def corrects(self, unit: DotUnit) -> bool:
+        """Whether the unit's product differs from the wanted one by a multiple of B's column sums."""
+        return self.zero_point + unit.shift(self.a.type) != 0
 
     @property
     def row_strides(self) -> tuple[int, ...]:
@@ -44,7 +50,7 @@ class Problem:
 
     def transposed(self) -> Problem:
         """The same product as out.T = B.T @ A.T. The first two buffers change places."""
-        assert isinstance(self.b, Matrix)
+        assert isinstance(self.b, Matrix) and not self.zero_point
         batch = tuple(
             Axis(axis.length, (axis.strides[1], axis.strides[0], *axis.strides[2:])) for axis in self.batch
         )

@@ -19,9 +19,9 @@ _SHARED_LINE_CYCLES = 30  # where two threads' columns meet, they may write to t
 
 
 def shares(problem: Problem, plan: Schedule, target: Target, threads: int) -> Shares:
-    unit, height = plan.unit, plan.heights[0]
+    unit, height = plan.unit, plan.mr
     row_tiles, column_tiles = ceil_div(problem.m, height), ceil_div(problem.n, plan.nr)
-    tall_tiles = problem.m - row_tiles * (height - 1)
+    factor = -(problem.zero_point + unit.shift(problem.a.type))
     tile_cycles = (
         ceil_div(plan.k, unit.depth) * unit.cycles(height, plan.vectors) + height * plan.vectors + 10
     )
@@ -42,11 +42,9 @@ def shares(problem: Problem, plan: Schedule, target: Target, threads: int) -> Sh
         across = column_strides(plan, columns.start * plan.nr)
         limit = ceil_div(len(all_rows), ceil_div(len(all_rows), plan.most_row_tiles(target) or len(all_rows)))
         for first in all_rows[::limit]:
-            count = min(limit, all_rows.stop - first)
-            tall = min(max(tall_tiles - first, 0), count)
-            row = first * (height - 1) + min(first, tall_tiles)
+            row, counts = plan.split_rows(problem.m, range(first, min(first + limit, all_rows.stop)))
             origin = [row * down + right for down, right in zip(problem.row_strides, across, strict=True)]
-            yield task_record(origin, problem.batch, batch, width, tall, count - tall)
+            yield task_record(origin, problem.batch, batch, width, *counts, factor)
 
     sides = [*(axis.length for axis in problem.batch), row_tiles, column_tiles]
     return [[task for box in share for task in tasks(box)] for share in partition(sides, threads, cost)]

@@ -1,0 +1,81 @@
+"""The vector units that multiply floats."""
+
+from .. import convert
+from ..operands import Mem, Vec
+from ..shuffle import add_neighbours
+from ..types import BF16, Type
+from ..vector import Vectors
+from .unit import DotUnit
+
+
+class Fma(DotUnit):
+    """vfmadd231ps or vfmadd231pd. B may be of a narrower type, and is widened as it is loaded."""
+
+    name = "fma"
+
+    @property
+    def instruction(self) -> str:
+        return "vfmadd231pd" if self.sum_type.size == 8 else "vfmadd231ps"
+
+    def reads(self, stored: Type) -> bool:
+        return stored.size <= self.sum_type.size
+
+    def operations(self, rows: float, vectors: int) -> float:
+        widening = (self.sum_type.size // self.b_type.size).bit_length() - 1 + (self.b_type is BF16)
+        return (rows + widening) * vectors
+
+    def load_b(self, vec: Vectors, source: Mem, count: int, index: int = 0) -> Vec:
+        weights = vec.new()
+        convert.load(vec, weights, source, self.b_type, count, self.b_type.size)
+        return weights
+
+    def accumulate(self, vec: Vectors, total: Vec, a: Vec | Mem, b: Vec) -> None:
+        vec.accumulate(total, b, a)
+
+
+class Bf16Dot(DotUnit):
+    """Two bfloat16 products to each float32 lane. Subnormals count as zero."""
+
+    name = "dot"
+    instruction = "vdpbf16ps"
+    per_lane = 2
+    latency = 6
+
+    def accumulate(self, vec: Vectors, total: Vec, a: Vec | Mem, b: Vec) -> None:
+        vec.asm.vdpbf16ps(total, b, a)
+
+
+class HalfFma(DotUnit):
+    """32 float16 products, summed in float16 for a short run; the runs are added in float32.
+
+    Neighbouring lanes take an even and an odd K value of one column. A pair of A is then broadcast
+    by the load unit alone, where a single float16 would need a shuffle on a multiplier's port.
+    """
+
+    name = "halffma"
+    instruction = "vfmadd231ph"
+    per_lane = 2
+    run = 32
+
+    def load_a(self, vec: Vectors, source: Mem, count: int, once: bool, index: int = 0) -> Vec | Mem:
+        value: Vec = super().load_a(vec, source, count, once=False)  # it would broadcast half of the pair
+        return value
+
+    def accumulate(self, vec: Vectors, total: Vec, a: Vec | Mem, b: Vec) -> None:
+        vec.asm.vfmadd231ph(total, b, a)
+
+    def set_aside(self, vec: Vectors, total: Vec, place: Mem) -> None:
+        asm = vec.asm
+        with asm.scope():
+            halves = asm.slot(size=vec.bytes)  # widening from memory needs no shuffle
+            asm.vmovups(halves, total)
+            for half in range(2):
+                asm.vcvtph2ps(total, halves + half * vec.bytes // 2)
+                vec.add(total, total, place + half * vec.bytes)
+                asm.vmovups(place + half * vec.bytes, total)
+        vec.move(total, 0)
+
+    def take_back(self, vec: Vectors, total: Vec, place: Mem) -> None:
+        with vec.asm.scope():
+            vec.move(total, place)
+            add_neighbours(vec, total, vec.new(place + vec.bytes))

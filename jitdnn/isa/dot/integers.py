@@ -1,0 +1,80 @@
+"""The vector units that multiply bytes. Both are exact: vpmaddubsw, which saturates, is never used."""
+
+from ..access import load_bytes, load_elements
+from ..assembler import Assembler
+from ..operands import Mem, Vec
+from ..types import S8, S32, U8, Type
+from ..vector import Vectors
+from .unit import DotUnit
+
+_WIDEN = {S8: "vpmovsxbw", U8: "vpmovzxbw"}
+
+
+class Vnni(DotUnit):
+    """Four products of an unsigned and a signed byte to each int32 lane.
+
+    If A has the same sign as B, its top bit is flipped, which moves it by 128 into the other range.
+    """
+
+    name = "vnni"
+    instruction = "vpdpbusd"
+    per_lane = 4
+
+    @staticmethod
+    def partner(b: Type) -> Type:
+        return U8 if b is S8 else S8
+
+    def shift(self, stored: Type) -> int:
+        return 0 if stored is self.a_type else 128 if stored is S8 else -128
+
+    def stage_a(
+        self, asm: Assembler, target: Vec, source: Mem, stored: Type, count: int, stride: int
+    ) -> None:
+        load_elements(asm, target, source, 1, count, stride)
+        if self.shift(stored):
+            vec = Vectors(asm, S32)
+            vec.bitwise("xor", target, target, vec.bits(0x8080_8080))
+
+    def load_a(self, vec: Vectors, source: Mem, count: int, once: bool, index: int = 0) -> Vec | Mem:
+        value: Vec | Mem = super().load_a(vec, source, count, once and self.a_type is S8)
+        return value
+
+    def accumulate(self, vec: Vectors, total: Vec, a: Vec | Mem, b: Vec) -> None:
+        unsigned, signed = (a, b) if self.a_type is U8 else (b, a)
+        vec.asm.vpdpbusd(total, unsigned, signed)
+
+
+class WordDot(DotUnit):
+    """Two products of 16-bit words to each int32 lane. A is staged as words, and B widened as it is loaded."""
+
+    name = "words"
+    instruction = "vpmaddwd"
+    per_lane = 2
+    latency = 1  # only the addition waits for the step before
+    temporaries = 1
+
+    def operations(self, rows: float, vectors: int) -> float:
+        return (1.5 * rows + 1) * vectors  # the addition has more ports to go to
+
+    def stage_a(
+        self, asm: Assembler, target: Vec, source: Mem, stored: Type, count: int, stride: int
+    ) -> None:
+        load_elements(asm, target, source, 1, count, stride)
+        asm.emit(_WIDEN[stored], target, target.sized(target.size // 2))
+
+    def load_a(self, vec: Vectors, source: Mem, count: int, once: bool, index: int = 0) -> Vec | Mem:
+        value: Vec = super().load_a(vec, source, count, once=False)  # vpmaddwd has no broadcast form
+        return value
+
+    def load_b(self, vec: Vectors, source: Mem, count: int, index: int = 0) -> Vec:
+        weights, is_whole = vec.new(), count == vec.bytes // 2
+        if not is_whole:
+            load_bytes(vec.asm, weights, source, count)
+        vec.asm.emit(_WIDEN[self.b_type], weights, source if is_whole else weights.sized(vec.bytes // 2))
+        return weights
+
+    def accumulate(self, vec: Vectors, total: Vec, a: Vec | Mem, b: Vec) -> None:
+        with vec.asm.scope():
+            products = vec.new()
+            vec.asm.vpmaddwd(products, b, a)
+            vec.add(total, total, products)

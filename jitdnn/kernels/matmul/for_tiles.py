@@ -1,0 +1,111 @@
+"""Chooses the schedule for AMX. The tile is always 2 x 2 registers, so what is left is feeding it.
+
+A step takes about 70 cycles and loads 4 KiB. L2 can nearly keep up with that; L3 gives a fifth of
+it. So everything is fetched into L2 ahead of its use, and K is cut only when it is very long.
+"""
+
+from dataclasses import replace
+
+from ...isa.blocks import TILE_LOAD
+from ...isa.dot import Amx
+from ..epilogue import Matrix
+from ..pack import Packing
+from ..target import CACHE_LINE, Target, ceil_div, even_block, round_up
+from .problem import Problem
+from .schedule import MANY_ROWS, NOMINAL_ROWS, Schedule
+
+_REUSES_WORTH_A_COPY = 8  # tiles that read the same rows of A
+BUDGET = 3
+AHEAD_A = 1
+AHEAD_B = 1
+STAGE = 0
+KC = 8192
+NC = 0
+SA = None
+SB = None
+
+
+def _fitted(unit: Amx, m: int, k: int, n: int) -> Amx:
+    """Tile registers no larger than the problem."""
+    a_bytes = round_up(k or 1, unit.group) * unit.a_type.size
+    return replace(unit, rows=min(m, unit.rows), width=min(n, unit.width), a_bytes=min(a_bytes, unit.a_bytes))
+
+
+def constant_packing(k: int, n: int, unit: Amx) -> Packing:
+    unit = _fitted(unit, NOMINAL_ROWS, k, n)
+    return Packing(unit.b_type, unit.group, min(2, ceil_div(n, unit.columns)) * unit.columns, unit.depth)
+
+
+def _nominal_rows(m: int) -> int:
+    """How early B is fetched depends on M, so there is a class for each power of two."""
+    return m if m < MANY_ROWS else min(1 << m.bit_length() - 1, NOMINAL_ROWS) if m >= 128 else MANY_ROWS
+
+
+def _stages_a(problem: Problem, unit: Amx, reuses: int) -> str | None:
+    a = problem.a
+    if a.type is not unit.a_type:
+        return f"{unit.instruction} takes {unit.a_type.numpy_name}"
+    if refusal := TILE_LOAD.refusal(problem.k, a.type.size, a.column_stride, unit.a_bytes):
+        return refusal
+    if STAGE:
+        return "x"
+    return TILE_LOAD.slowdown(a.row_stride) if reuses >= _REUSES_WORTH_A_COPY else None
+
+
+def schedule(problem: Problem, unit: Amx, target: Target) -> tuple[Schedule, float]:
+    """The schedule, and its estimated cycles for each element of the result."""
+    m, k, n, a, b = _nominal_rows(problem.m), problem.k, problem.n, problem.a, problem.b
+    packing = constant_packing(k, n, unit)
+    unit, size = _fitted(unit, m, k, n), unit.b_type.size
+    nr, mr = packing.panel, unit.rows if m == unit.rows else 2 * unit.rows
+    row_tiles = ceil_div(m, mr)
+
+    budget = target.l2 * BUDGET // 8
+    kc = even_block(k, min(budget // (4 * nr), KC) // size, CACHE_LINE)
+    nc = NC or even_block(n, budget // (kc * size), nr)
+    stages_a = _stages_a(problem, unit, nc // nr)
+    strip_fits_l1 = mr * kc * size <= target.l1 * 2 // 3
+    block_fits_l1 = (mr + nc) * kc * size <= target.l1
+    unit = replace(
+        unit,
+        streams_a=not strip_fits_l1 if SA is None else SA,
+        streams_b=not block_fits_l1 if SB is None else SB,
+    )
+
+    leftovers: tuple[int, ...] = (unit.rows, mr)
+    if problem.m < MANY_ROWS:
+        leftovers = (round_up(m % mr, unit.rows),) if m % mr else ()
+    b_ahead = a_ahead = 0
+    if AHEAD_B and isinstance(b, Packing) and row_tiles > 1 and k * n * size > target.l2 // 2:
+        b_ahead = ceil_div(packing.panel_bytes(unit.depth), CACHE_LINE * row_tiles)
+    if AHEAD_A and a.rows_are_dense and m * k * a.type.size > target.l2 // 4 and nc >= 4 * nr:
+        a_ahead = ceil_div(mr, nc // nr)
+    chosen = Schedule(
+        unit=unit,
+        k=k,
+        n=n,
+        a=a,
+        b=b,
+        epilogue=problem.epilogue,
+        batch_rank=len(problem.batch),
+        mr=mr,
+        vectors=nr // unit.columns,
+        kc=kc,
+        nc=nc,
+        packing=packing,
+        stages_a=stages_a,
+        corrects=problem.corrects(unit),
+        unroll=1,
+        leftovers=leftovers,
+        b_ahead=b_ahead,
+        a_ahead=a_ahead,
+    )
+
+    def copying(matrix: Matrix, elements: int) -> float:
+        return elements * (1 / 16 if matrix.rows_are_dense or matrix.columns_are_dense else 1)
+
+    cycles = ceil_div(k, unit.depth) * unit.cycles(m, ceil_div(n, unit.columns))
+    cycles += m * n * (1 / 16 if problem.epilogue.out.rows_are_dense else 1)
+    cycles += copying(b, k * n) if isinstance(b, Matrix) else 0
+    cycles += copying(a, m * k) * ceil_div(n, nc) if stages_a else 0
+    return chosen, cycles / (m * n)

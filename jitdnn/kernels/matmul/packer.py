@@ -1,0 +1,42 @@
+"""Packs a block of B, panel by panel: inside a product, or as a kernel of its own for a constant."""
+
+from ...isa.assembler import Assembler
+from ...isa.levels import Level
+from ...isa.operands import Mem
+from ...isa.program import Program
+from ..epilogue import Matrix
+from ..nest import Cursors, Nest, Span, each_width, fork, step
+from ..pack import Packing, pack_panel, widen_panel
+
+
+def column_stride(b: Matrix | Packing, k: int, columns: int) -> int:
+    """How far B moves over whole panels' worth of columns."""
+    return columns // b.panel * b.panel_bytes(k) if isinstance(b, Packing) else columns * b.column_stride
+
+
+def pack_block(
+    asm: Assembler, packing: Packing, b: Matrix | Packing, at: Cursors, columns: Mem, n: int, depth: Span
+) -> None:
+    """`at` has the source and the target. A B that is packed already only changes its type."""
+    strides = column_stride(b, depth.total, packing.panel), packing.panel_bytes(depth.block)
+    with asm.scope():
+        source, target = at = fork(asm, at, strides)
+
+        def panel(width: int) -> None:
+            if isinstance(b, Packing):
+                widen_panel(asm, packing, target, source, b, depth)
+            else:
+                pack_panel(asm, packing, target, source, b, width, depth)
+            step(asm, at, strides)
+
+        each_width(asm, columns, packing.panel, n, panel)
+
+
+def generate(level: Level, packing: Packing, b: Matrix, k: int, n: int, batch_rank: int) -> Program:
+    """Its buffers are B and the packed B, and its task's own word is its columns."""
+    layout = f"{packing.type.name}_{packing.panel}x{packing.group}"
+    asm = Assembler(level, f"pack_{level.name}_{b.type.name}_to_{layout}")
+    nest = Nest(asm, 2, batch_rank)
+    with nest.axes() as at:
+        pack_block(asm, packing, b, at, nest.word(0), n, Span(asm, k))
+    return asm.finish()
