@@ -1,0 +1,218 @@
+"""The native threads. Whatever could hang or kill the process runs in a new one."""
+
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import jitdnn as jd
+from jitdnn.isa.assembler import Assembler
+from jitdnn.isa.levels import BASELINE
+from jitdnn.isa.operands import rax, rdi, rsi
+from jitdnn.runtime.memory import Executable
+from jitdnn.runtime.native import address_of
+from jitdnn.runtime.pool import Job, pool
+from tests.matmul.products import integers, product
+from tests.tools import run_python
+
+PRELUDE = """
+import faulthandler, os, signal, threading, time
+import numpy as np, jitdnn as jd
+
+faulthandler.dump_traceback_later(300, exit=True)
+ones = np.ones((256, 256), np.float32)
+
+def multiply(threads=2):
+    assert (jd.matmul(ones, ones, threads=threads) == 256).all()
+
+def thread_ids():
+    return set(os.listdir("/proc/self/task"))
+
+def fork(child):
+    if (pid := os.fork()) == 0:
+        signal.alarm(120)
+        try:
+            child()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(pid, 0)[1] == 0
+"""
+
+
+def run(snippet):
+    return run_python(PRELUDE + textwrap.dedent(snippet))
+
+
+@pytest.mark.parametrize("sizes", [[3], [1, 1], [40, 1, 1], [0, 2, 0, 5], [2] * 64], ids=len)
+def test_every_task_runs_exactly_once(sizes):
+    asm = Assembler(BASELINE, "count")
+    asm.mov(rdi, rdi + 0)
+    asm.mov(rsi, rsi + 0)
+    asm.mov(rax, 1)
+    asm.lock_add(rdi + rsi * 8, rax)
+    counts, numbers = np.zeros(sum(sizes), np.int64), iter(range(sum(sizes)))
+    shares = [[[next(numbers)] for _ in range(size)] for size in sizes]
+    job = Job(Executable("count", asm.finish().code), shares)
+    for repeat in range(1, 100):
+        pool().run(job, [address_of(counts)])
+        assert (counts == repeat).all()
+
+
+def test_workers_start_when_needed_do_work_and_then_sleep():
+    run("""
+        def ticks(thread):  # nanoseconds on a CPU
+            return time.clock_gettime_ns(~int(thread) << 3 | 6)
+
+        before = thread_ids()
+        multiply(threads=1)
+        jd.matmul(ones[:8, :8], ones[:8, :8], threads=2)
+        assert thread_ids() == before
+        multiply(), multiply()
+        (worker,) = thread_ids() - before
+        for _ in range(2):
+            while open(f"/proc/self/task/{worker}/stat").read().rpartition(")")[2].split()[0] != "S":
+                time.sleep(0.01)
+            asleep = ticks(worker)
+            time.sleep(0.1)
+            assert ticks(worker) - asleep < 1e6
+            while ticks(worker) - asleep < 1e6:
+                multiply()
+    """)
+
+
+def test_a_thread_that_the_system_refuses_is_not_missed():
+    run("""
+        from jitdnn.runtime.pool import Pool
+
+        Pool._start_worker = lambda *_: False
+        multiply(threads=5), multiply(threads=5)
+    """)
+
+
+def test_both_sides_of_a_fork_have_working_threads():
+    run("""
+        def child():
+            multiply(), multiply()
+            assert len(thread_ids()) == 2
+
+        multiply(), multiply()
+        fork(child)
+        fork(lambda: fork(child))
+        multiply()
+    """)
+
+
+def test_a_fork_while_other_threads_generate_load_and_run_code():
+    run("""
+        from jitdnn.runtime import log
+
+        def generate():
+            while True:
+                jd.cache_clear()
+                multiply()
+
+        threading.Thread(target=generate, daemon=True).start()
+        threading.Thread(target=lambda: [multiply() for _ in iter(int, 1)], daemon=True).start()
+        for _ in range(8):
+            time.sleep(0.003)
+            fork(multiply)
+
+        stopped = threading.Event()  # and at the worst moment: with a kernel half loaded
+        log.name_for_perf = lambda *_: stopped.is_set() or stopped.set() or time.sleep(600)
+        stopped.wait()
+        fork(lambda: jd.matmul(ones[:3], ones))
+    """)
+
+
+def test_threads_racing_to_make_the_first_call():
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+        from jitdnn.ops import call
+
+        barrier = threading.Barrier(6)
+        list(ThreadPoolExecutor(6).map(lambda _: (barrier.wait(), multiply()), range(6)))
+        multiply()
+        call.run = None  # the fast entry must have come through intact
+        multiply()
+    """)
+
+
+def test_concurrent_callers_while_the_cache_is_cleared(rng):
+    b = integers(rng, (120, 130))
+    dense = jd.Matmul(b=b, threads=3)
+    operands = [integers(rng, (rows, 120)) for rows in (1, 7, 150, 200)]
+
+    def work(a):
+        expected = product(a, b)
+        for turn in range(60):
+            assert np.array_equal(dense(a), expected)
+            assert np.array_equal(jd.matmul(a, b, threads=2), expected)
+            if turn % 25 == len(a) % 25:
+                jd.cache_clear()
+
+    with ThreadPoolExecutor(len(operands)) as executor:
+        list(executor.map(work, operands))
+
+
+def test_a_long_call_releases_the_gil():
+    a, out = np.ones((1500, 1500), np.float32), np.zeros((1500, 1500), np.float32)
+    stop = threading.Event()
+
+    def work():
+        while not stop.is_set():
+            jd.matmul(a, a, post_ops=["add"], post_args=[out], out=out, threads=1)
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    try:
+        calls = 0
+        while calls < 30:
+            last, first = out[-1, -1], out[0, 0]
+            if (calls := last // 1500) >= 1 and first != last == out[-1, -1]:
+                break  # Python ran in the middle of a call that came through the fast entry
+        assert calls < 30
+    finally:
+        stop.set()
+        worker.join()
+
+
+def test_a_finished_thread_gives_back_its_scratch():
+    run("""
+        def mapped_mib():
+            return int(open("/proc/self/statm").read().split()[0]) >> 8
+
+        def use_threads(count):
+            for _ in range(count):
+                thread = threading.Thread(target=multiply)
+                thread.start(), thread.join()
+            return mapped_mib()
+
+        before = use_threads(10)
+        assert use_threads(150) - before < 300  # a leak would take 600
+    """)
+
+
+def test_signals_reach_python_while_workers_run():
+    run("""
+        multiply()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            while True:
+                multiply()
+        except KeyboardInterrupt:
+            multiply()
+    """)
+
+
+def test_the_interpreter_exits_cleanly_under_a_running_call():
+    done = run("""
+        multiply()
+        for _ in range(2):
+            threading.Thread(target=lambda: [multiply() for _ in iter(int, 1)], daemon=True).start()
+        time.sleep(0.05)
+    """)
+    assert done.stderr == ""
