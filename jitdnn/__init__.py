@@ -7,9 +7,11 @@ from .ops.conv import Conv, conv
 from .ops.machine import UnsupportedIsaError, cpu, get_num_threads, set_num_threads
 from .ops.matmul import Matmul, matmul
 from .ops.plan import Plan, cache_clear, cache_info
+from .ops.sparse.csr import CSR
 
 __version__ = "0.1.0"
 __all__ = [
+    "CSR",
     "Conv",
     "Matmul",
     "Plan",

@@ -13,6 +13,7 @@ from .dense import bind_dense, constant_weights
 from .options import Options
 from .postops import PostOps
 from .precision import sum_type
+from .sparse.csr import Sparse, is_sparse
 from .weights import ConstantWeights
 
 
@@ -24,10 +25,20 @@ def _operands(a: object, b: object) -> tuple[Array, Array]:
     return left, as_operand(b, "b", Layout.of(left).type)
 
 
+def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
+    if is_sparse(a) or is_sparse(b):
+        from .sparse import product  # only programs that have sparse operands pay for loading it
+
+        return product.bind_sparse(options, *product.operands(a, b), out, post_args)
+    if isinstance(b, ConstantWeights):
+        return bind_dense(options, as_operand(a, "a", b.type), b, out, post_args)
+    return bind_dense(options, *_operands(a, b), out, post_args)
+
+
 def _bind(
     a: object, b: object, out: object, post_args: object, dtype: npt.DTypeLike | None, *options: object
 ) -> Call:
-    return bind_dense(Options.parse(dtype, *options), *_operands(a, b), out, post_args)
+    return _bind_parsed(Options.parse(dtype, *options), a, b, out, post_args)
 
 
 _dispatcher = LazyDispatcher(_bind, out_at=2)
@@ -35,8 +46,8 @@ _dispatcher = LazyDispatcher(_bind, out_at=2)
 
 @planned_by(_bind)
 def matmul(
-    a: npt.ArrayLike,
-    b: npt.ArrayLike,
+    a: npt.ArrayLike | Sparse,
+    b: npt.ArrayLike | Sparse,
     *,
     out: Array | None = None,
     post_args: Sequence[npt.ArrayLike] | None = None,
@@ -51,6 +62,8 @@ def matmul(
     threads: int | None = None,
 ) -> Array:
     """`post_ops(scale * ((a - zero_point) @ b) + bias)`, with the shapes of `np.matmul`.
+
+    Either operand may be a scipy.sparse array or matrix, or a `CSR`. The result is dense.
 
     out: receives the result, and is returned. It may overlap an input.
     post_args: one array for each "add" or "mul" in `post_ops`, broadcast against the result.
@@ -70,7 +83,9 @@ def matmul(
 
 
 class Matmul(Primitive):
-    """A prepared `matmul`. What is given here is constant, and is copied; `b` is also packed, once.
+    """A prepared `matmul`. What is given here is constant, and is copied.
+
+    A dense `b` is also packed, and a sparse operand is analysed, once.
 
     Call it with the remaining operands, and optionally `out=` and `post_args=`:
 
@@ -84,8 +99,8 @@ class Matmul(Primitive):
     def __init__(
         self,
         *,
-        a: npt.ArrayLike | None = None,
-        b: npt.ArrayLike | None = None,
+        a: npt.ArrayLike | Sparse | None = None,
+        b: npt.ArrayLike | Sparse | None = None,
         dtype: npt.DTypeLike | None = None,
         bias: npt.ArrayLike | None = None,
         scale: npt.ArrayLike | None = None,
@@ -105,8 +120,14 @@ class _Constants:
 
     def __init__(self, options: Options, a: object, b: object) -> None:
         self.options = options
+        self._unpacked: Array | None = None  # a dense `b`, as the sparse kernels read it
         self.given = {name: value for name, value in (("a", a), ("b", b)) if value is not None}
         for name, value in self.given.items():
+            if is_sparse(value):
+                from .sparse.product import ConstantSparse
+
+                self.given[name] = ConstantSparse(options, value, on_left=name == "a")
+                continue
             array = as_operand(value, name, F64)
             if not array.ndim:
                 raise ValueError(f"{name} must have at least one dimension")
@@ -122,6 +143,6 @@ class _Constants:
             wanted = " and ".join(missing) or "no operand"
             raise TypeError(f"this Matmul is called with {wanted}, but got {len(operands)} operands")
         both = self.given | dict(zip(missing, operands, strict=True))
-        if isinstance(b := both["b"], ConstantWeights):
-            return bind_dense(self.options, as_operand(both["a"], "a", b.type), b, out, post_args)
-        return bind_dense(self.options, *_operands(both["a"], b), out, post_args)
+        if is_sparse(both["a"]) and isinstance(weights := both["b"], ConstantWeights):
+            self._unpacked = both["b"] = weights.plain() if self._unpacked is None else self._unpacked
+        return _bind_parsed(self.options, both["a"], both["b"], out, post_args)

@@ -2,5 +2,6 @@
 
 from .conv import conv
 from .matmul import matmul
+from .sparse import finish_sums, sparse_product
 
-__all__ = ["conv", "matmul"]
+__all__ = ["conv", "finish_sums", "matmul", "sparse_product"]

@@ -1,0 +1,1 @@
+"""Products with one sparse operand. Only `csr` is loaded before one is met."""

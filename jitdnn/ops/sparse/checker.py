@@ -1,0 +1,54 @@
+"""Checks a compressed matrix's indices in generated code, as the one-call form does on every call."""
+
+from functools import lru_cache
+
+from ...isa.levels import REFERENCE, Level
+from ...isa.types import S32
+from ...kernels.sparse import check
+from ..arrays import Array, Layout
+from ..call import Call, LazyDispatcher
+from ..machine import machine
+from ..plan import Plan, kernel
+from .formats import Compressed, check_contents
+
+_LONG_CALL_INDICES = 200_000
+
+
+@lru_cache(1024)
+def interned(length: int) -> int:
+    """The fast entry tells integers apart by identity, so equal ones must be one object."""
+    return length
+
+
+def _plan(
+    level: Level, index_size: int, pointer_size: int, entries: int, lines: int, limit: int, _: Layout
+) -> Plan:
+    greatest = min(limit, 1 << 8 * index_size - 1) - 1
+    return Plan(
+        level,
+        kernel(check.generate, level, index_size, pointer_size),
+        [[[0, 0, 0, entries, lines, greatest]]],
+        lambda: ["checks a sparse operand's indices"],
+        is_long=entries + lines > _LONG_CALL_INDICES,
+    )
+
+
+def _no_reference() -> Array:
+    raise AssertionError("without generated code, `verify` checks in numpy")
+
+
+def _bind(indices: Array, indptr: Array, limit: int, out: None) -> Call:
+    level = machine().best
+    key = level, indices.itemsize, indptr.itemsize, len(indices), len(indptr) - 1, limit
+    return Call(level, [indices, indptr], out, (1,), S32, _plan, key, _no_reference, 2)
+
+
+_is_malformed = LazyDispatcher(_bind, out_at=3)
+
+
+def verify(matrix: Compressed) -> None:
+    if (
+        machine().best is REFERENCE
+        or _is_malformed.call(matrix.indices, matrix.indptr, interned(matrix.limit), None)[0]
+    ):
+        check_contents(matrix)

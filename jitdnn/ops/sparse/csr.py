@@ -1,0 +1,42 @@
+"""`CSR`, and how a sparse operand is told from a dense one."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy.typing as npt
+
+
+@dataclass(frozen=True, eq=False)
+class CSR:
+    """A sparse matrix in compressed rows, as scipy lays it out, which may also hold float16 or bfloat16.
+
+    Row `i` has the values `data[indptr[i]:indptr[i + 1]]`, in the columns that the same slice of
+    `indices` names. They may come in any order, and repeated ones add up. The arrays are not copied,
+    and are checked each time that they are used.
+    """
+
+    __module__ = "jitdnn"
+
+    data: npt.ArrayLike
+    indices: npt.ArrayLike
+    indptr: npt.ArrayLike
+    shape: tuple[int, int]
+
+
+class Prepared:
+    """The base of a sparse operand that is a primitive's constant."""
+
+
+class ScipySparse(Protocol):
+    def tocoo(self) -> Any: ...
+
+
+Sparse = CSR | ScipySparse
+
+
+def is_sparse(value: object) -> bool:
+    """Whoever made a scipy matrix has imported scipy, so there is no need to do that here."""
+    return isinstance(value, (CSR, Prepared)) or bool(
+        (scipy := sys.modules.get("scipy.sparse")) and scipy.issparse(value)
+    )
