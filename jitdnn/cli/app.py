@@ -1,6 +1,7 @@
 """Choose the command and the primitive, and turn bad input into one line and exit status 2."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -16,6 +17,8 @@ _COMMANDS = {"probe": probe, "dump": dump, "explain": explain, "bench": bench, "
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a problem's name may hold what the locale cannot print
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()

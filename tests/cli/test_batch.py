@@ -1,5 +1,7 @@
 import pytest
 
+from tests.tools import run_python
+
 CLEAN = '# two layers\n2x3:3x4_n"Première*2"\n\n--prepared --types=f64\n5x2x3:1x3x4:5x2x4 # shared weights\n'
 
 
@@ -103,3 +105,10 @@ def test_other_encodings_are_refused(refusal, batch):
 
 def test_a_file_without_problems_does_not_pass(refusal, batch):
     assert "lists no problems" in refusal("check --batch", batch("# nothing yet\n"))
+
+
+def test_a_name_that_the_locale_cannot_print(tmp_path):
+    path = tmp_path / "shapes"
+    path.write_text("2x2:2x2_ncafé", encoding="utf-8")
+    command = f"from jitdnn.cli import main; exit(main(['check', '--batch', {str(path)!r}]))"
+    assert "caf\\xe9" in run_python(command, PYTHONIOENCODING="ascii").stdout

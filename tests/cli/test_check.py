@@ -33,6 +33,11 @@ def spoil(monkeypatch):
         "--constant a --scale per-column",
         "--transpose ab --threads 1",
         "--fpmath any --accumulation relaxed",
+        "--types f16 --accumulation relaxed --bias --post-ops gelu",
+        "--types bf16 --prepared --post-ops add,clip:0:6",
+        "--types f16:bf16 --transpose b",
+        "--types u8:s8 --zero-point 3 --bias --post-ops add,relu",
+        "--types s8:s8:u8 --prepared --scale 0.001 --post-ops linear:0.5:3",
         "--isa reference",
     ],
 )

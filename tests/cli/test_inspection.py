@@ -10,6 +10,7 @@ import pytest
 
 import jitdnn as jd
 from jitdnn.isa.levels import LEVELS
+from tests.tools import run_python
 
 A, B = np.zeros((24, 40), np.float32), np.zeros((40, 56), np.float32)
 
@@ -111,5 +112,21 @@ def test_probes_text_holds_what_its_json_does(jitdnn):
         *report["isas"],
         *report["unavailable"].values(),
         *report["kernels"].values(),
+        *(rule["access"] for rule in report["blocks"]),
     ):
         assert fact in text
+
+
+def test_probe_gives_the_block_rules_and_kernels_of_the_default_level(jitdnn):
+    report, half = json.loads(jitdnn("probe --json").out), np.zeros((1024, 1024), np.float16)
+    widths = {rule["access"]: rule["max_width"] for rule in report["blocks"]}
+    assert widths["vector load"] == (32 if report["isa"].startswith("avx2") else 64)
+    assert ("tile load" in widths) == (report["isa"] == "amx")
+    relaxed = jd.plan(jd.matmul, half, half, accumulation="relaxed")
+    assert report["kernels"]["f16 accumulation=relaxed"] == relaxed.impl
+
+
+def test_probe_says_why_only_the_reference_runs():
+    text = run_python("from jitdnn.cli import main; exit(main(['probe']))", JITDNN_MAX_ISA="reference").stdout
+    assert "no: JITDNN_MAX_ISA is reference" in text
+    assert "vector load" not in text

@@ -1,18 +1,20 @@
-"""Show the CPU, its levels, caches and threads, and each type's kernel."""
+"""Show the CPU, its levels, each type's kernel, and the rules for 2-D blocks."""
 
 import argparse
 import json
-from collections.abc import Iterator
 from dataclasses import asdict
 
 import jitdnn as jd
 from jitdnn.cli.arrays import placeholder
 from jitdnn.cli.display import print_table
 from jitdnn.cli.flags import dtype_named
-from jitdnn.isa.levels import LEVELS
+from jitdnn.isa.blocks import BlockRule, rules_for
+from jitdnn.isa.levels import LEVELS, level_named
 
 _SHAPE = (1024, 1024)
 _PAIRINGS = ("f64", "f32", "f16", "bf16", "f32:f16", "f32:bf16", "u8:s8", "s8", "u8", "s8:u8")
+_WITH_OPTIONS = ("f32 fpmath=bf16", "f32 fpmath=f16 accumulation=relaxed", "f16 accumulation=relaxed")
+_RULE_HEADERS = ("2-D access", "bytes wide", "rows", "best pitch", "best start", "blocks", "narrower edge")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    cpu, kernels = jd.cpu(), dict(_kernels())
+    cpu = jd.cpu()
+    kernels = {choice: _kernel(choice) for choice in _PAIRINGS + _WITH_OPTIONS}
+    rules = rules_for(level_named(cpu.isa)) if cpu.isas else ()
     if arguments.json:
-        print(json.dumps(asdict(cpu) | {"features": sorted(cpu.features), "kernels": kernels}, indent=2))
+        more = {"features": sorted(cpu.features), "kernels": kernels, "blocks": [*map(asdict, rules)]}
+        print(json.dumps(asdict(cpu) | more, indent=2))
         return 0
 
     caches = (f"{name.upper()} {size >> 10:,} KiB" for name, size in asdict(cpu.caches).items())
@@ -36,15 +41,25 @@ def run(arguments: argparse.Namespace) -> int:
     print_table(["level", "runs here"], [(level.name, states[level.name]) for level in LEVELS])
     print()
     print_table(["types", "kernel for a large matmul"], kernels.items())
+    if rules:
+        print()
+        print_table(_RULE_HEADERS, map(_rule_cells, rules))
     return 0
 
 
-def _kernels() -> Iterator[tuple[str, str]]:
-    """The kernel of each pairing of types that matmul accepts."""
-    for pairing in _PAIRINGS:
-        a, _, b = pairing.partition(":")
-        try:
-            plan = jd.plan(jd.matmul, *(placeholder(_SHAPE, dtype_named(name)) for name in (a, b or a)))
-        except TypeError:
-            continue
-        yield pairing, plan.impl
+def _kernel(choice: str) -> str:
+    pairing, *options = choice.split()
+    a, _, b = pairing.partition(":")
+    operands = (placeholder(_SHAPE, dtype_named(name)) for name in (a, b or a))
+    return jd.plan(jd.matmul, *operands, **dict(option.split("=") for option in options)).impl
+
+
+def _rule_cells(rule: BlockRule) -> list[str]:
+    return [
+        rule.access,
+        f"{rule.width_step}-{rule.max_width}" + f" by {rule.width_step}" * (rule.width_step > 1),
+        f"1-{rule.max_height}",
+        *(f"{step}n" if step > 1 else "any" for step in (rule.pitch_step, rule.alignment)),
+        str(rule.count),
+        "yes" if rule.partial else "no",
+    ]
