@@ -1,0 +1,47 @@
+"""The README and docs/ hold only code that runs, and links and file names that lead somewhere."""
+
+import re
+import shlex
+
+import pytest
+
+from jitdnn.cli import main
+from jitdnn.isa.levels import LEVELS
+from jitdnn.ops.machine import machine
+from tests.tools import CHECKOUT
+
+every_page = pytest.mark.parametrize(
+    "page", [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+
+
+def blocks(page, language):
+    """Each is padded to its place in the page, so that a traceback gives the right line."""
+    text = page.read_text(encoding="utf-8")
+    found = re.finditer(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+    return ["\n" * text.count("\n", 0, match.start(1)) + match[1] for match in found]
+
+
+@every_page
+def test_the_code_runs(page, make_runnable, monkeypatch, tmp_path):
+    """A page's Python blocks share their names. Its commands can read the files that those write."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(machine(), "threads", machine().threads)  # to put it back afterwards
+    for level in LEVELS:
+        make_runnable(level.name)
+    names = {}
+    for block in blocks(page, "python"):
+        exec(compile(block, page, "exec"), names)
+    script = "".join(blocks(page, "sh")).replace("\\\n", " ")
+    for command in re.findall(r"^jitdnn ((?:probe|explain|dump|check)[^|>\n]*)", script, re.MULTILINE):
+        assert main(shlex.split(command, comments=True)) == 0, command
+
+
+@every_page
+def test_links_and_source_files_exist(page):
+    text = page.read_text(encoding="utf-8")
+    links = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    sources = re.findall(r"`((?:\w+/)+\w+\.py)`", text)
+    roots = CHECKOUT, CHECKOUT / "jitdnn"
+    assert [name for name in sources if not any((root / name).exists() for root in roots)] == []
