@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from .ops.call import plan
 from .ops.conv import Conv, conv
+from .ops.elementwise import abs, cast, eltwise, exp2, fma, fmax, fmin, neg
 from .ops.machine import UnsupportedIsaError, cpu, get_num_threads, set_num_threads
 from .ops.matmul import Matmul, matmul
 from .ops.plan import Plan, cache_clear, cache_info
@@ -16,13 +17,21 @@ __all__ = [
     "Matmul",
     "Plan",
     "UnsupportedIsaError",
+    "abs",
     "bfloat16",
     "cache_clear",
     "cache_info",
+    "cast",
     "conv",
     "cpu",
+    "eltwise",
+    "exp2",
+    "fma",
+    "fmax",
+    "fmin",
     "get_num_threads",
     "matmul",
+    "neg",
     "plan",
     "set_num_threads",
 ]

@@ -105,7 +105,7 @@ def exp2(r):
 
 def main():
     above, below, worst = fit(mills, crowded_near_zero(39), (9, 10), 53)
-    print(f'''"""Polynomials, constant term first, with their relative errors. Written by tools/fit_coefficients.py."""
+    print(f'''"""Polynomials, constant first, with relative errors. Written by tools/fit_coefficients.py."""
 
 import math
 

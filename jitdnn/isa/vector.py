@@ -24,8 +24,8 @@ EXPONENT_BIAS = {F64: 1023, F32: 127, F16: 15, BF16: 127}
 
 _FORMATS = {F16: "<e", F32: "<f", F64: "<d", S32: "<i"}
 _INTEGER_FORMS = {"add": "vpaddd", "sub": "vpsubd", "mul": "vpmulld", "min": "vpminsd", "max": "vpmaxsd"}
-# All are quiet. A NaN operand makes the first five false and the last three true.
-_PREDICATES = {"==": 0, "<": 17, "<=": 18, ">=": 29, ">": 30, "!=": 4, "not <": 21, "unordered": 3}
+# All are quiet. A NaN operand makes the first six false and the last three true.
+_PREDICATES = {"==": 0, "<": 17, "<=": 18, ">=": 29, ">": 30, "<>": 12, "!=": 4, "not <": 21, "unordered": 3}
 
 
 class Vectors:
@@ -37,7 +37,7 @@ class Vectors:
         self.evex = asm.level.evex
         self.bytes = asm.level.vector_bytes
         self.lanes = self.bytes // lane_type.size
-        self._floats = "pd" if lane_type is F64 else "ps"
+        self._floats = {F64: "pd", F16: "ph"}.get(lane_type, "ps")
         self._integers = SUFFIX[lane_type.size]
         self.sign_bit = 1 << 8 * lane_type.size - 1
 
@@ -154,7 +154,7 @@ class Vectors:
 
     def bitwise(self, name: str, target: Vec, left: Vec, right: Vec | Mem) -> None:
         """`name` is and, or, xor, or andn (which inverts `left`)."""
-        self.asm.emit(f"v{name}{self._floats}", target, left, right)
+        self.asm.emit(f"v{name}{'pd' if self.type is F64 else 'ps'}", target, left, right)
 
     def magnitude(self, target: Vec, source: Vec) -> None:
         self.bitwise("and", target, source, self.bits(self.sign_bit - 1))

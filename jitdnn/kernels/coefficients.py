@@ -1,4 +1,4 @@
-"""Polynomials, constant term first, with their relative errors. Written by tools/fit_coefficients.py."""
+"""Polynomials, constant first, with relative errors. Written by tools/fit_coefficients.py."""
 
 import math
 

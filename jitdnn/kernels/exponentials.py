@@ -62,7 +62,7 @@ def exp2(vec: Vectors, x: Vec, precision: Type) -> None:
     """The polynomial is only as long as a result of type `precision` needs."""
     n, power = vec.new(), vec.new()
     powers.split(vec, n, x)
-    vec.polynomial(power, x, EXP2[vec.type, precision is vec.type])
+    vec.polynomial(power, x, EXP2[vec.type, precision is vec.type or precision.integer])
     powers.scale(vec, x, power, n)
 
 
@@ -104,7 +104,7 @@ def sigmoid(vec: Vectors, x: Vec) -> None:
 
 
 def _times_sigmoid(vec: Vectors, x: Vec, clamped: Vec, z: Vec) -> None:
-    """x / (1 + e^z) above zero, and x e^z / (1 + e^z) below, where `clamped` stands for x. z is not positive."""
+    """x / (1 + e^z) above zero, and x e^z / (1 + e^z) below, where `clamped` stands for x. z <= 0."""
     n, e = _reduce(vec, z), vec.new()
     vec.polynomial(e, z, EXP[vec.type])
     vec.mul(z, e, clamped)  # before scaling, as the product is normal for a while after e is not

@@ -7,16 +7,43 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 
+_FRACTION_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
+
+
+def fraction_bits(dtype: np.dtype[Any]) -> int:
+    return _FRACTION_BITS[dtype.name]
+
+
+def is_integer(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu"
+
+
+def bits_of(x: Array) -> Array:
+    return x.view(f"u{x.itemsize}")
+
 
 def cast(x: Array, dtype: np.dtype[Any]) -> Array:
+    if x.dtype == dtype:
+        return x.copy()
     with np.errstate(all="ignore"):
-        if x.dtype == dtype:
-            return x.copy()
         exact = x.astype(np.float64)
-        if dtype.kind in "iu":
+        if is_integer(dtype):
             limits = np.iinfo(dtype)
             return np.asarray(np.clip(np.rint(np.nan_to_num(exact)), limits.min, limits.max)).astype(dtype)
         if dtype.name == "bfloat16":  # ml_dtypes goes through float32, which would round twice
             quantum = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 8, -133))
             exact = np.asarray(np.rint(exact / quantum) * quantum)
-        return exact.astype(dtype)
+        result, is_nan = exact.astype(dtype), np.isnan(exact)
+    if x.dtype.name in _FRACTION_BITS and is_nan.any():
+        bits_of(result)[is_nan] = _nan_bits(x[is_nan], dtype)
+    return result
+
+
+def _nan_bits(nans: Array, dtype: np.dtype[Any]) -> Array:
+    """As x86 converts them: the sign and the top of the payload stay, and the NaN becomes quiet."""
+    old, new, width = fraction_bits(nans.dtype), fraction_bits(dtype), 8 * dtype.itemsize
+    bits = bits_of(nans).astype(np.uint64)
+    payload = bits << np.uint64(64 - old) >> np.uint64(64 - new)
+    sign = bits >> np.uint64(8 * nans.itemsize - 1) << np.uint64(width - 1)
+    is_a_shift = (nans.dtype.name, dtype.name) == ("bfloat16", "float32")  # which makes nothing quiet
+    return np.asarray(sign | payload | np.uint64(2 ** (width - 1) - 2 ** (new if is_a_shift else new - 1)))

@@ -1,4 +1,4 @@
-"""The post-ops. Each is computed in float64, in a form that keeps its tails, and rounded to the lanes' type."""
+"""The post-ops. Each is computed in float64, in a form that keeps its tails, and then rounded."""
 
 import math
 from collections.abc import Callable, Sequence
