@@ -49,9 +49,10 @@ def _parts(lengths: Sequence[int], channels: int) -> Iterator[tuple[range, ...]]
 
 
 def _taps(
-    inputs: int, outputs: range, taps: int, stride: int, dilation: int, before: int
+    inputs: int, outputs: range, taps: int, steps: tuple[int, int, int]
 ) -> Iterator[tuple[int, slice, slice]]:
     """Along one axis, each tap that meets the input, with the outputs for which it does and their inputs."""
+    stride, dilation, before = steps
     for tap in range(taps):
         first = outputs.start * stride + tap * dilation - before
         start, stop = max(0, -(first // stride)), min(len(outputs), -((first - inputs) // stride))
@@ -67,7 +68,7 @@ def _sums(x: Array, filters: Array, window: Window, zero_point: int, part: Seque
     """(O, N, *spatial). `filters` is (*taps, groups, outputs, inputs)."""
     *taps, groups, outputs, inputs = filters.shape
     total = np.zeros((groups * outputs, len(x), *map(len, part)))
-    axes = (_taps(*sizes, *steps) for *sizes, steps in zip(x.shape[2:], part, taps, window, strict=True))
+    axes = map(_taps, x.shape[2:], part, taps, window)
     for combination in itertools.product(*axes) if inputs else ():
         tap, targets, sources = zip(*combination, strict=True)
         pixels = x[(..., *sources)].swapaxes(0, 1).astype(np.float64, order="C")

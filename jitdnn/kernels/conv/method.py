@@ -27,7 +27,7 @@ class Declined(NamedTuple):
     reason: str
 
 
-class FilterPacking(Protocol):
+class FilterPacking(Hashable, Protocol):
     """A layout of the weights. It is hashable, and knows nothing of the image, so any size can reuse it."""
 
     def size(self, w: Filter) -> int:

@@ -1,6 +1,7 @@
 """A convolution's arrays, as a `Call`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +16,7 @@ from ...kernels.postops import PostOp
 from ...runtime.memory import aligned_zeros
 from .. import call
 from ..arrays import Array, Layout, Shape, as_out, numpy_type, result_type
-from ..options import Options
+from ..options import Options, default_type
 from ..plan import Plan, kernel, plans
 from ..precision import sum_type
 from .geometry import Geometry
@@ -101,8 +102,8 @@ def bind_conv(options: Options, x: Array, filters: Filters, out: object, post_ar
     shape = geometry.result(x.shape)
     chain, sides, buffers = _chain(options, geometry, image.type, sums, shape, post_args)
     result = None if out is None else as_out(out, shape)
-    stored = result_type(result, options.dtype, image.type if image.type is filters.layout.type else sums)
-    zero_point = int(options.zero_point or 0)
+    stored = result_type(result, options.dtype, default_type(image.type, filters.layout.type, chain, sides))
+    zero_point = options.zero_point or 0
 
     def compute() -> Array:
         order = geometry.channels_first(tuple(range(x.ndim)))
@@ -144,6 +145,7 @@ def bind_conv(options: Options, x: Array, filters: Filters, out: object, post_ar
     choice = choose(operands, Layout.contiguous(stored, filters.geometry.result(image.shape)))
     if choice is None:
         return call.Call(REFERENCE, (), result, shape, stored, plan_conv, (), compute, 2)
+    inputs: list[Array | Callable[[], Array]]
     inputs = [x, partial(filters.packed, choice.packing, precision.level, threads), *buffers]
     key = operands, choice, threads
     return call.Call(precision.level, inputs, result, shape, stored, plan_conv, key, compute, 2)

@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from ...kernels.conv.depthwise.schedule import DEPTHWISE
 from ...kernels.conv.method import Declined, FilterPacking, Implementation, Request
 from ...kernels.conv.problem import Extent, Filter, Image, Problem
+from ...kernels.conv.winograd.schedule import WINOGRAD
 from ...kernels.postops import PostOp
 from ..arrays import Layout, Shape
 from ..machine import machine
 from ..matmul_planner import _LONG_CALL_CYCLES
 from ..plan import Plan, kernel
-from ..precision import Precision, sum_type
+from ..precision import Precision, Size, sum_type
 from .geometry import Geometry
 
 # The first that accepts a problem gets it.
-IMPLEMENTATIONS: tuple[Implementation, ...] = ()
+IMPLEMENTATIONS: tuple[Implementation, ...] = (WINOGRAD, DEPTHWISE)
 
 
 def _three(values: Shape, absent: int) -> Shape:
@@ -35,6 +37,11 @@ def describe_filter(w: Layout, groups: int) -> Filter:
         across,
         _three(tuple(strides), 0),
     )
+
+
+def product_size(problem: Problem) -> Size:
+    """One group as a matrix product. The image's size is left out, so that the packing does not follow it."""
+    return Size(k=problem.w.inputs * problem.w.tap_count, n=problem.w.outputs)
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ class Operands:
             self.zero_point,
             self.packs_once,
         )
-        unit = self.precision.unit(self.x.type, self.w.type)
+        unit = self.precision.unit(self.x.type, self.w.type, product_size(problem))
         return Request(problem, unit, machine().target(level), geometry.algorithm)
 
     def _image(self, layout: Layout, shape: Shape) -> Image:
@@ -96,7 +103,8 @@ class Choice(NamedTuple):
 
 @lru_cache(512)
 def choose(operands: Operands, result: Layout) -> Choice | None:
-    request, passed_over = operands.request(result), []
+    request = operands.request(result)
+    passed_over: list[str] = []
     for implementation in IMPLEMENTATIONS:
         answer = implementation.accept(request)
         if not isinstance(answer, Declined):
@@ -112,7 +120,10 @@ def plan_conv(operands: Operands, choice: Choice, threads: int, out: Layout) -> 
     method = choice.implementation.method(request, choice.packing, threads)
 
     def notes() -> list[str]:
-        return [*_describe(request.problem, len(out.shape) - 2), *method.notes(), *choice.passed_over]
+        problem, uses_dot_unit = request.problem, choice.implementation is not DEPTHWISE
+        units = precision.passed_over(problem.x.type, problem.w.type, product_size(problem))
+        lines = [*_describe(problem, len(out.shape) - 2), *method.notes(), *choice.passed_over]
+        return [*lines, *units] if uses_dot_unit else lines
 
     chosen, shares = kernel(method.generate, method.schedule), [] if operands.is_empty else method.shares
     return Plan(precision.level, chosen, shares, notes, is_long=method.cycles > _LONG_CALL_CYCLES)

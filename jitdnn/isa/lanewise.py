@@ -1,0 +1,119 @@
+"""Multiply-accumulate with other operands in every lane, as depthwise convolution needs it.
+
+A dot unit repeats one operand across the register. Here nothing is repeated: each lane multiplies its
+own `per_lane` inputs by its own weights. Every integer form is exact.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from . import convert
+from .access import load_bytes
+from .levels import Level
+from .operands import Mem, Vec
+from .types import S8, S32, U8, Type
+from .vector import Vectors
+
+_DWORD = 4
+
+
+def holds(stored: Type, value: int) -> bool:
+    return stored.limits is None or stored.limits[0] <= value <= stored.limits[1]
+
+
+@dataclass(frozen=True)
+class LaneUnit:
+    level: Level
+    sum_type: Type
+    per_lane: int
+    instruction: str
+
+    @classmethod
+    def of(cls, level: Level, sums: Type, x: Type, w: Type, zero_point: int, depth: int) -> LaneUnit:
+        """The fastest for sums over runs of `depth` neighbouring elements of type `x`."""
+        if not sums.integer:
+            return cls(level, sums, 1, "vfmadd231pd" if sums.size == 8 else "vfmadd231ps")
+        has_vnni = ("avx512_vnni" if level.evex else "avx_vnni") in level.features
+        if has_vnni and depth % 4 == 0 and (x, w, zero_point) == (U8, S8, 0):
+            return cls(level, sums, 4, "vpdpbusd")
+        if abs(zero_point) > 2**14:  # the difference might not fit in 16 bits
+            return cls(level, sums, 1, "vpmulld")
+        return cls(
+            level, sums, 2 if x.size == 1 and depth % 2 == 0 else 1, "vpdpwssd" if has_vnni else "vpmaddwd"
+        )
+
+    @property
+    def lanes(self) -> int:
+        return self.level.vector_bytes // self.sum_type.size
+
+    @property
+    def temporaries(self) -> int:
+        """The registers that `accumulate` needs, which is also the instructions that it adds."""
+        return int(self.instruction in ("vpmaddwd", "vpmulld"))
+
+    def load_weights(
+        self, vec: Vectors, source: Mem, stored: Type, count: int, strides: tuple[int, int]
+    ) -> Vec:
+        """For `count` lanes. `strides` lead from lane to lane, and from weight to weight within one."""
+        packed = vec.new()
+        convert.load(vec, packed, source, stored, count, strides[0])
+        if self.sum_type.integer and self.instruction != "vpmulld":
+            bits = 8 if self.per_lane == 4 else 16  # a lone weight leaves a zero beside it
+            vec.bitwise("and", packed, packed, vec.bits(2**bits - 1))
+            for index in range(1, self.per_lane):
+                with vec.asm.scope():
+                    part = vec.new()
+                    convert.load(vec, part, source + index * strides[1], stored, count, strides[0])
+                    vec.bitwise("and", part, part, vec.bits(2**bits - 1))
+                    vec.shift_left(part, part, index * bits)
+                    vec.bitwise("or", packed, packed, part)
+        return packed
+
+    def load(self, vec: Vectors, source: Mem, stored: Type, count: int, zero_point: int) -> Vec:
+        """`count` neighbouring inputs, less the zero point, `per_lane` to a lane."""
+        asm, value = vec.asm, vec.new()
+        if self.per_lane == 1:
+            convert.load(vec, value, source, stored, count, stored.size)
+            if zero_point:
+                vec.of(S32).sub(value, value, zero_point)
+        elif self.per_lane == 4:
+            load_bytes(asm, value, source, count)
+        else:
+            words = value.sized(2 * count)
+            if 2 * count != words.size:
+                load_bytes(asm, value, source, count)
+            raw = source if 2 * count == words.size else value.sized(count)
+            asm.emit("vpmovsxbw" if stored is S8 else "vpmovzxbw", words, raw)
+            if zero_point:
+                asm.vpsubw(words, words, asm.constant(struct.pack("<h", zero_point) * (words.size // 2)))
+        return value
+
+    def accumulate(self, vec: Vectors, total: Vec, x: Vec, weights: Vec) -> None:
+        if not self.temporaries:
+            vec.asm.emit(self.instruction, total, x, weights)
+            return
+        with vec.asm.scope():
+            products = vec.new()
+            vec.asm.emit(self.instruction, products, x, weights)
+            vec.add(total, total, products)
+
+
+class Permutations:
+    """A table of ways to rearrange a register. Each lists the lane that every lane is to take."""
+
+    def __init__(self, vec: Vectors, sources: Sequence[Sequence[int]]) -> None:
+        parts, self._vec = vec.type.size // _DWORD, vec
+        rows = [[lane * parts + part for lane in row for part in range(parts)] for row in sources]
+        # Staying within 16 bytes is quicker on AMD.
+        self._is_local = all(source // 4 == place // 4 for row in rows for place, source in enumerate(row))
+        self.table = vec.asm.constant(b"".join(struct.pack(f"<{len(row)}i", *row) for row in rows))
+
+    def apply(self, value: Vec, row: Vec) -> None:
+        """`row` holds one vector of the table."""
+        if self._is_local:
+            self._vec.asm.vpermilps(value, value, row)
+        else:
+            self._vec.asm.vpermps(value, row, value)

@@ -1,0 +1,1 @@
+"""Depthwise convolution, and groups so small that several fit in a vector."""

@@ -1,0 +1,193 @@
+"""Chooses the depthwise kernel's tile, the pieces of its filter and its blocks."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ....isa.lanewise import LaneUnit, holds
+from ...partition import Box, partition
+from ...target import Target, ceil_div
+from ..blocks import Block, Blocking, block_bytes, cut, even_parts, record, scaled
+from ..frame import POINTER
+from ..method import Declined, Implementation, Method, Request
+from ..problem import Extent, Problem, Triple
+from .code import Schedule, generate
+from .weights import DepthwisePacking
+
+_MOST_INPUTS = 8  # channels of a group
+_MOST_PRODUCTS, _MOST_POINTERS = 256, 96  # in one piece, which bound the code
+_MOST_TAPS = 1 << 14  # which bound the tables
+_WIDEST_PIECE, _TALLEST_TILE = 32, 8
+_SPARE_REGISTERS = 2  # for the epilogue
+_LOAD_CYCLES = 1.0  # for an input, with its pointer and its trip from L2
+_WEIGHT_CYCLES = 0.4
+_POINTER_CYCLES = 0.7  # to write one
+_STORE_CYCLES, _RAGGED_STORE_CYCLES = 1.5, 4
+_TILE_OVERHEAD = 12  # cycles
+_STAGING_CYCLES = 6  # for a vector, in or out
+_SPLIT_PIXEL_CYCLES = 6  # where threads share a pixel's channels, they share lines and prefetchers' pages
+_WEIGHT_SHARE = 0.5  # of L1, for a block's weights
+_FEWEST_VECTORS = 4  # in a block, to spread the cost of its pointers; a staged block has no more
+_STAGED_SHARE = 0.125  # of L2, for a staged block
+
+
+class _Shape(NamedTuple):
+    cycles: float  # for one tile and one vector of channels
+    tile: Triple
+    piece: Triple
+
+
+def _stages_x(problem: Problem) -> bool:
+    """The padding of an image that is read in place is the zero point, in the image's type."""
+    return not (problem.x.channels_are_dense and holds(problem.x.type, problem.zero_point))
+
+
+def _divisors(number: int, most: int) -> list[int]:
+    return [divisor for divisor in range(1, min(number, most) + 1) if number % divisor == 0]
+
+
+def _even_sizes(length: int, most: int) -> list[int]:
+    return sorted({ceil_div(length, ceil_div(length, size)) for size in range(1, most + 1)})
+
+
+def _patch(axis: Extent, outputs: int, taps: int) -> int:
+    """The distinct inputs that so many outputs read with so many taps."""
+    common = math.gcd(axis.stride, axis.dilation)
+    repeated = max(0, outputs - axis.dilation // common) * max(0, taps - axis.stride // common)
+    return outputs * taps - repeated
+
+
+def _alive(axis: Extent, outputs: int, taps: int) -> int:
+    """The most taps that have been used, and will be again, as the inputs go by."""
+    return min(taps, (outputs - 1) * axis.stride // axis.dilation + 1)
+
+
+def _shapes(problem: Problem, packing: DepthwisePacking) -> Iterator[_Shape]:
+    unit, (_, down, across) = packing.unit, problem.axes
+    vectors, permutes = packing.vectors(problem.w), max(packing.rounds, packing.outputs) > 1
+    registers = unit.level.vector_registers - unit.temporaries - permutes - 1
+    widening = (problem.x.type.size < problem.sums.size) * (not _stages_x(problem)) + bool(problem.zero_point)
+    pieces = [(1, taps) for taps in _divisors(across.taps, _WIDEST_PIECE)[-2:]]
+    pieces += [(taps, across.taps) for taps in _divisors(down.taps, _WIDEST_PIECE // across.taps)[1:]]
+    for rows, columns in pieces:
+        count = problem.w.tap_count // (rows * columns)
+        for height in _even_sizes(down.outputs, _TALLEST_TILE):
+            for width in _even_sizes(across.outputs, (registers + 1 - _SPARE_REGISTERS) // height):
+                outputs, patch = height * width, _patch(down, height, rows) * _patch(across, width, columns)
+                alive = _alive(down, height, rows) * columns if height > 1 else _alive(across, width, columns)
+                products = outputs * rows * columns
+                if outputs + alive > registers or products > _MOST_PRODUCTS or patch > _MOST_POINTERS:
+                    continue
+                operations = products * (1 + unit.temporaries) + patch * (widening + permutes)
+                piece = operations / 2 + patch * _LOAD_CYCLES + rows * columns * _WEIGHT_CYCLES
+                whole = (down.outputs // height * (across.outputs // width)) / (
+                    ceil_div(down.outputs, height) * ceil_div(across.outputs, width)
+                )
+                stores = outputs * (whole * _STORE_CYCLES + (1 - whole) * _RAGGED_STORE_CYCLES)
+                pointing = (count * patch * _POINTER_CYCLES + _TILE_OVERHEAD) / vectors
+                cycles = packing.rounds * count * piece + stores + pointing + _TILE_OVERHEAD
+                yield _Shape(cycles, (1, height, width), (1, rows, columns))
+
+
+class _Model:
+    """The blocks and cycles of one shape. A box is images, depth, rows and columns of tiles, and vectors."""
+
+    def __init__(self, problem: Problem, target: Target, packing: DepthwisePacking, shape: _Shape) -> None:
+        self.problem, self.target, self.packing, self.shape = problem, target, packing, shape
+        tiles = [ceil_div(axis.outputs, size) for axis, size in zip(problem.axes, shape.tile, strict=True)]
+        self.sides = [problem.batch, *tiles, packing.vectors(problem.w)]
+        self.stagings = _stages_x(problem) + (not problem.out.channels_are_dense)
+        resident = 0 if self.stagings else int(_WEIGHT_SHARE * target.l1) // packing.vector_bytes(problem.w)
+        self.most_vectors = max(resident, _FEWEST_VECTORS)
+
+    def _staged_bytes(self, tiles: Sequence[int]) -> int:
+        problem, packing = self.problem, self.packing
+        pixels = tuple(count * size for count, size in zip(tiles, self.shape.tile, strict=True))
+        groups = min(_FEWEST_VECTORS * packing.groups, problem.w.groups)
+        inputs, outputs = groups * packing.inputs, groups * packing.outputs
+        return block_bytes(problem, self.target.level, 1, pixels, inputs, outputs, _stages_x(problem))
+
+    def fits(self) -> bool:
+        _, *pieces = zip(self.problem.axes, self.shape.tile, self.shape.piece, strict=True)
+        pointers = (
+            math.prod(_patch(*sizes) for sizes in pieces)
+            * self.problem.w.tap_count
+            // math.prod(self.shape.piece)
+        )
+        return self._staged_bytes([1, 1, 1]) + pointers * POINTER <= self.target.scratch
+
+    def _block_sides(self, sides: Sequence[int]) -> list[int]:
+        """Halves the depth, then the height, then the width. A large filter's overlap is worth more room."""
+        block = list(sides)
+        room = max(_STAGED_SHARE * self.target.l2, min(2 * self._staged_bytes([1, 1, 1]), self.target.l2))
+        for axis in range(len(block)) if self.stagings else ():
+            while block[axis] > 1 and self._staged_bytes(block) > room:
+                block[axis] = ceil_div(block[axis], 2)
+        return block
+
+    def cycles(self, sides: Sequence[int]) -> float:
+        *box, vectors = sides
+        pixels = math.prod(self.shape.tile)
+        tile = self.shape.cycles + pixels * self.stagings * _STAGING_CYCLES
+        is_split = vectors < self.sides[-1] and not self.stagings
+        return math.prod(box) * (vectors * tile + is_split * pixels * _SPLIT_PIXEL_CYCLES)
+
+    def blocks(self, box: Box) -> Iterator[tuple[Block, int]]:
+        """Each with the start of its weights."""
+        (*tiles, all_vectors), w, packing = box, self.problem.w, self.packing
+        most = [1, *self._block_sides([len(side) for side in tiles[1:]])]
+        for vectors in even_parts(all_vectors, self.most_vectors):
+            groups = scaled(vectors, packing.groups, w.groups)
+            inputs, outputs = (scaled(groups, size, w.groups * size) for size in (w.inputs, w.outputs))
+            for block in cut(self.problem, self.shape.tile, tiles, most, inputs, outputs):
+                yield block, vectors.start * packing.vector_bytes(w)
+
+
+def _model(problem: Problem, target: Target, packing: DepthwisePacking) -> _Model | None:
+    def cycles(shape: _Shape) -> float:
+        return shape.cycles * math.prod(map(ceil_div, (axis.outputs for axis in problem.axes), shape.tile))
+
+    models = (
+        _Model(problem, target, packing, shape) for shape in sorted(_shapes(problem, packing), key=cycles)
+    )
+    return next((model for model in models if model.fits()), None)
+
+
+def _accept(request: Request) -> DepthwisePacking | Declined:
+    problem, _, target, _ = request
+    w, x = problem.w, problem.sums if _stages_x(problem) else problem.x.type
+    unit = LaneUnit.of(target.level, problem.sums, x, w.type, problem.zero_point, w.inputs)
+    packing = DepthwisePacking(unit, w.inputs, w.outputs)
+    if w.inputs > _MOST_INPUTS or not packing.groups or (w.groups == 1 and w.inputs * w.outputs > 1):
+        most = min(_MOST_INPUTS, unit.lanes)
+        return Declined(f"it is for several groups, each of at most {most} channels in and {unit.lanes} out")
+    if w.tap_count > _MOST_TAPS or not _model(problem, target, packing):
+        return Declined("the filter covers more than fits in scratch")
+    return packing
+
+
+def _method(request: Request, packing: DepthwisePacking, threads: int) -> Method:
+    problem, _, target, _ = request
+    model = _model(problem, target, packing)
+    assert model
+    shares = [
+        [task for box in share for task in model.blocks(box)]
+        for share in partition(model.sides, threads, model.cycles)
+    ]
+    _, tile, piece = model.shape
+    blocks = [block for share in shares for block, _ in share]
+    blocking = Blocking.of(problem, target, tile, blocks, _stages_x(problem))
+
+    def notes() -> list[str]:
+        bits, sums = target.level.vector_bytes * 8, problem.sums.numpy_name
+        return [
+            f"unit: {packing.unit.instruction} on {bits}-bit registers, sums in {sums}",
+            f"tile: {tile[1]}x{tile[2]} pixels of {packing.groups} groups, {piece[1]}x{piece[2]} taps at a time",
+            *blocking.notes(),
+        ]
+
+    records = [[record(problem, *task) for task in share] for share in shares]
+    return Method(generate, Schedule(blocking, packing, piece), records, model.cycles(model.sides), notes)
+
+
+DEPTHWISE = Implementation("depthwise", _accept, _method)
