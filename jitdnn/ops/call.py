@@ -24,6 +24,7 @@ from .machine import machine
 from .plan import Plan, plans
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+Detour = Callable[..., Array | None]
 
 
 @dataclass
@@ -125,11 +126,18 @@ def _distinct(value: Any, depth: int = 2) -> Any:
     return value
 
 
-def dispatcher(bind: Callable[..., Call], routes: int, out_at: int | None = None) -> Callable[..., Array]:
-    """A callable that takes `bind`'s arguments and runs them. `out` is a keyword, or argument `out_at`."""
+def dispatcher(
+    bind: Callable[..., Call], routes: int, out_at: int | None = None, detour: Detour | None = None
+) -> Callable[..., Array]:
+    """A callable that takes `bind`'s arguments and runs them. `out` is a keyword, or argument `out_at`.
+
+    A call that has no route is first offered to `detour`, which returns the result or else None.
+    """
     known = entry.Routes(routes)
 
     def general_path(*args: object, **kwargs: object) -> Any:
+        if detour and (result := detour(*args)) is not None:
+            return result
         out = kwargs.get("out") if out_at is None else args[out_at]
         args, kwargs = tuple(map(_distinct, args)), {name: _distinct(value) for name, value in kwargs.items()}
         with machine().default_rounding():
@@ -145,9 +153,9 @@ class LazyDispatcher:
     __slots__ = ("call",)
     call: Callable[..., Array]
 
-    def __init__(self, bind: Callable[..., Call], out_at: int) -> None:
+    def __init__(self, bind: Callable[..., Call], out_at: int, detour: Detour | None = None) -> None:
         def first_call(*args: object) -> Array:
-            self.call = dispatcher(bind, 256, out_at)
+            self.call = dispatcher(bind, 256, out_at, detour)
             return self.call(*args)
 
         self.call = first_call

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 
 import numpy.typing as npt
 
@@ -25,11 +28,16 @@ def _operands(a: object, b: object) -> tuple[Array, Array]:
     return left, as_operand(b, "b", Layout.of(left).type)
 
 
+@cache
+def _sparse() -> ModuleType:
+    """Only programs that have sparse operands pay for loading it."""
+    return import_module(".sparse.product", __package__)
+
+
 def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
     if is_sparse(a) or is_sparse(b):
-        from .sparse import product  # only programs that have sparse operands pay for loading it
-
-        return product.bind_sparse(options, *product.operands(a, b), out, post_args)
+        call: Call = _sparse().bind_sparse(options, a, b, out, post_args)
+        return call
     if isinstance(b, ConstantWeights):
         return bind_dense(options, as_operand(a, "a", b.type), b, out, post_args)
     return bind_dense(options, *_operands(a, b), out, post_args)
@@ -41,7 +49,11 @@ def _bind(
     return _bind_parsed(Options.parse(dtype, *options), a, b, out, post_args)
 
 
-_dispatcher = LazyDispatcher(_bind, out_at=2)
+def _if_sparse(a: object, b: object, *rest: object) -> Array | None:
+    return _sparse().multiply_once(a, b, *rest) if is_sparse(a) or is_sparse(b) else None
+
+
+_dispatcher = LazyDispatcher(_bind, out_at=2, detour=_if_sparse)
 
 
 @planned_by(_bind)
@@ -124,9 +136,7 @@ class _Constants:
         self.given = {name: value for name, value in (("a", a), ("b", b)) if value is not None}
         for name, value in self.given.items():
             if is_sparse(value):
-                from .sparse.product import ConstantSparse
-
-                self.given[name] = ConstantSparse(options, value, on_left=name == "a")
+                self.given[name] = _sparse().ConstantSparse(options, value, on_left=name == "a")
                 continue
             array = as_operand(value, name, F64)
             if not array.ndim:

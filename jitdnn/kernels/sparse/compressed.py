@@ -171,16 +171,14 @@ def _pack_next(strip: Strip, left: Mem, count: Mem) -> None:
 
 
 def _scatter_column(strip: Strip, reader: _Reader) -> None:
-    asm, entries = strip.asm, reader.entries
+    entries = reader.entries
     length = reader.next_length()
     b = [b_vector(strip, strip.rows + 0, vector, in_register=True) for vector in range(len(strip.counts))]
     sums = new_row(strip)
-    with asm.while_(length, "ne", 0):
-        row = strip.sums_of(entries.index())
-        factor = value(strip, entries.values + 0, entries.stored, in_register=len(b) > 1)
+    with entries.one_by_one(length) as (index, source):
+        row = strip.sums_of(index)
+        factor = value(strip, source, entries.stored, in_register=len(b) > 1)
         load_row(strip, sums, row)
         for total, operand in zip(sums, b, strict=True):
             accumulate(strip, total, operand, factor)
         store_row(strip, row, sums, is_padded=True)
-        entries.advance(1, 1)
-        asm.dec(length)

@@ -10,6 +10,8 @@ from ..epilogue import Epilogue, Matrix
 from ..nest import Axis, merge_axes
 from ..target import ceil_div, round_up
 
+_SMALLEST_REGISTER = 16  # bytes; packing transposes nothing smaller
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -43,6 +45,7 @@ class Blocking:
     width: int  # columns in a strip of B
     depth: int  # rows of the strip that are packed at a time; 0 if B is read in place
     panel: int  # rows of A whose sums are finished together
+    passes: int = 1  # of packing, each of which takes every so many rows
 
     @property
     def vectors(self) -> int:
@@ -52,12 +55,14 @@ class Blocking:
     def pitch(self) -> int:
         """Bytes from one packed row, or row of sums, to the next. No vector straddles a cache line."""
         size, vector = self.width * self.sums.size, self.level.vector_bytes
-        return round_up(size, vector) if size >= vector else 1 << (size - 1).bit_length()
+        if size >= vector:
+            return round_up(size, vector)
+        return size if self.width == 1 else max(_SMALLEST_REGISTER, 1 << (size - 1).bit_length())
 
     @property
     def height(self) -> int:
         """Sets of sums that are worked on at once, to hide the latency of the FMA."""
-        return 4 if self.vectors <= 3 else 2
+        return 4 if self.vectors <= 2 else 2
 
     def splits(self, k: int) -> bool:
         """Whether a row of A is met in several pieces, one for each block of the strip."""

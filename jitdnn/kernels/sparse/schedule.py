@@ -8,21 +8,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..partition import Box, partition
 from ..target import CACHE_LINE, PAGE, Target, ceil_div, even_block
 from .problem import Blocking, Problem
+from .unrolled import Pattern, tiles
 
 # How much of each cache B may count on, with A and the sums passing through it too
-_L1_SHARE = 0.7
+_L1_SHARE = 0.85
 _L2_SHARE = 0.7
 _BLOCKED_PANEL_SHARE = 0.25  # of L2, for sums that wait between blocks
 _SORTED_PANEL_SHARE = 1 / 16  # of L2, for rows that are sorted by length and so lose their order
 _MOST_SORTED_ROWS = 4096
 _MOST_PANEL_ROWS = 1 << 16
+MOST_UNROLLED_INSTRUCTIONS = 1500  # which a cache of decoded instructions holds
 
-_LOAD = 0.5
+_LOAD = 0.5  # and an FMA
+_INSTRUCTION = 0.25
+_LOADS_PER_ENTRY = 1.5  # beside those of B: its value, and a share of its index
 _L2_LINE = 2.0
 _FAR_LINE = 8.0  # from beyond L2
 _PACKED_LINE = 4.0
@@ -40,9 +44,7 @@ class Profile:
 
     entries: int
     is_prepared: bool = False
-    reuse: tuple[
-        tuple[float, float], ...
-    ] = ()  # (rows of B that a cache holds, the share of entries that miss)
+    reuse: tuple[tuple[float, float], ...] = ()  # rows of B in a cache, and the share of entries that miss
 
     def misses(self, k: int, capacity: float) -> float:
         if capacity >= k:
@@ -68,22 +70,32 @@ class Schedule:
         return strips * (self.products + self.packing)
 
 
-def _widths(problem: Problem, target: Target, most_vectors: int) -> list[int]:
-    lanes = target.level.vector_bytes // problem.sums.size
-    counts = {min(count, most_vectors) for count in (1, 2, 4, 8)}
-    return sorted({min(problem.n, even_block(problem.n, count * lanes, lanes)) for count in counts})
+def _widths(problem: Problem, target: Target, below_a_vector: bool) -> list[int]:
+    n, lanes = problem.n, target.level.vector_bytes // problem.sums.size
+    counts = (min(count, target.level.vector_registers // 2 - 2) for count in (1, 2, 4, 8))
+    thin = (width for width in (1, 2, 4, 8) if below_a_vector and width < lanes)
+    return sorted(
+        {min(n, width) for width in (*thin, *(even_block(n, count * lanes, lanes) for count in counts))}
+    )
+
+
+def _passes(problem: Problem, pitch: int, target: Target) -> int:
+    """Reading a thin strip down a page makes the CPU fetch all of it, so a pass takes one row of each."""
+    b = problem.b
+    is_thin = b.rows_are_dense and target.level.vector_bytes <= pitch <= b.row_stride // 2
+    return max(1, PAGE // b.row_stride) if is_thin and problem.k * b.row_stride > target.l2 else 1
 
 
 def blockings(problem: Problem, profile: Profile, target: Target) -> Iterator[Blocking]:
     """The choices for a kernel that walks A by rows."""
     level, k = target.level, problem.k
-    for width in _widths(problem, target, level.vector_registers // 2 - 2):
+    for width in _widths(problem, target, below_a_vector=not problem.b.rows_are_dense):
         pitch = Blocking(level, problem.sums, width, 0, 0).pitch
         room = target.l2 * _SORTED_PANEL_SHARE if profile.is_prepared else target.l1 / 2
         panel = even_block(_MOST_SORTED_ROWS, int(room // pitch), 16)
         yield Blocking(level, problem.sums, width, 0, panel)
         if 0 < k * pitch <= target.scratch - target.l2 // 2:
-            yield Blocking(level, problem.sums, width, k, panel)
+            yield Blocking(level, problem.sums, width, k, panel, _passes(problem, pitch, target))
         panel = min(int(target.l2 * _BLOCKED_PANEL_SHARE // pitch), _MOST_PANEL_ROWS) // 16 * 16
         for room in (target.l1 * _L1_SHARE, target.l2 * _L2_SHARE / 2) if profile.is_prepared else ():
             if (depth := even_block(k, int(room // pitch), 16)) < k:
@@ -100,6 +112,7 @@ def weigh(problem: Problem, profile: Profile, target: Target, blocking: Blocking
         size = blocking.width * b.type.size
         straddles = _MISALIGNED if b.row_stride % min(blocking.pitch, CACHE_LINE) == 0 else 1.5
         loads, fetched = blocking.vectors * straddles, max(1.0, size / CACHE_LINE) * straddles
+        loads *= 1 if b.type is problem.sums else 2  # each is widened
         # A stride with a large power of two in it uses only some of a cache's sets.
         footprint = min(max(fetched * CACHE_LINE, b.row_stride & -b.row_stride), max(abs(b.row_stride), 1))
     else:
@@ -109,7 +122,7 @@ def weigh(problem: Problem, profile: Profile, target: Target, blocking: Blocking
         profile.misses(k, cache / footprint) if held * footprint > cache * 1.1 else 0.0
         for cache in (target.l1 * _L1_SHARE, target.l2 * _L2_SHARE)
     )
-    entry = (loads + 1.5) * _LOAD + fetched * (near * _L2_LINE + far * _FAR_LINE)
+    entry = (loads + _LOADS_PER_ENTRY) * _LOAD + fetched * (near * _L2_LINE + far * _FAR_LINE)
     a_lines = entries * (problem.sums.size + 2) / CACHE_LINE
     cycles = entries * entry + a_lines * (_FAR_LINE if a_lines * CACHE_LINE > target.l2 / 4 else _L2_LINE)
     cycles += m * ((_PIECE if profile.is_prepared else _UNSORTED_ROW) + lines * _L2_LINE + narrow)
@@ -131,6 +144,27 @@ def by_rows(problem: Problem, profile: Profile, target: Target) -> Schedule:
     return min(choices, key=lambda choice: choice.cycles(problem))
 
 
+def unrolled(problem: Problem, profile: Profile, target: Target, pattern: Pattern) -> Schedule | None:
+    """The best way to write the pattern into the code, if there is one that is short enough."""
+    choices, entries = [], profile.entries
+    for blocking in blockings(problem, profile, target):
+        if blocking.splits(problem.k) or not (blocking.depth or problem.b.rows_are_dense):
+            continue
+        vectors = blocking.vectors
+        loaded = sum(
+            len({index for row in tile for index in pattern[row]}) for tile in tiles(pattern, blocking)
+        )
+        instructions = (loaded + entries + 2 * problem.m) * vectors + entries * (vectors > 1)
+        if instructions * (2 if problem.n % blocking.width else 1) <= MOST_UNROLLED_INSTRUCTIONS:
+            looped = entries * (vectors + _LOADS_PER_ENTRY) * _LOAD + problem.m * _PIECE
+            written = max(
+                max(loaded * vectors + entries, entries * vectors) * _LOAD, instructions * _INSTRUCTION
+            )
+            plain = weigh(problem, profile, target, blocking)
+            choices.append(replace(plain, products=plain.products - looped + written))
+    return min(choices, key=lambda choice: choice.cycles(problem), default=None)
+
+
 def most_scattered_rows(target: Target, element: int) -> int:
     """The tallest A that can be walked by columns: scratch must hold a column of sums."""
     return (target.scratch - target.l1 - 2 * PAGE) // element
@@ -139,9 +173,8 @@ def most_scattered_rows(target: Target, element: int) -> int:
 def by_columns(problem: Problem, entries: int, target: Target, threads: int) -> Schedule:
     """Threads can only share out the strips. The order of the additions is always that of the entries."""
     m, k, level, batch = problem.m, problem.k, target.level, math.prod(axis.length for axis in problem.batch)
-    widths = _widths(problem, target, level.vector_registers // 2 - 2)
     choices = []
-    for width in [*(width for width in (1, 2, 4, 8) if width < widths[0]), *widths]:
+    for width in _widths(problem, target, below_a_vector=True):
         pitch = Blocking(level, problem.sums, width, 0, 0).pitch
         if m <= most_scattered_rows(target, pitch):
             in_place = problem.b.rows_are_dense or width == 1

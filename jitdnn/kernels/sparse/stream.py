@@ -16,8 +16,10 @@ The entries of pieces that go side by side are interleaved. Between blocks, sums
 from dataclasses import dataclass
 from enum import IntEnum
 
+from ...isa.assembler import Assembler
 from ...isa.operands import Gpr, Mem
 from ...isa.program import Program
+from ..target import CACHE_LINE, ceil_div, round_up
 from . import strip as strips
 from .strip import Strip, Strips, row_address
 from .sums import Entries, Row, load_index, load_row, new_row, store_row
@@ -25,6 +27,7 @@ from .sums import Entries, Row, load_index, load_row, new_row, store_row
 ROW_BYTES = 2
 ROWS_AHEAD = 8  # how far the prefetches run ahead. The sections are padded for them.
 ENTRIES_AHEAD = 24
+MANY_BLOCKS = 9
 
 
 class Kind(IntEnum):
@@ -60,13 +63,22 @@ class Word(IntEnum):
 class Stream:
     index_size: int
     kinds: tuple[Kind, ...]  # that occur
-    is_split: bool  # into blocks
+    blocks: int  # of B's strip, counted up to MANY_BLOCKS
     prefetches_b: bool
     prefetches_out: bool
+
+    @property
+    def is_split(self) -> bool:
+        return self.blocks > 1
 
 
 def generate(plan: Strips, stream: Stream) -> Program:
     return strips.generate("stream", plan, 1, lambda strip: _Body(strip, stream).runs())
+
+
+def _prefetch(asm: Assembler, instruction: str, start: Mem, size: int) -> None:
+    for offset in range(0, size, CACHE_LINE):
+        asm.emit(instruction, start + offset)
 
 
 class _Body:
@@ -76,6 +88,10 @@ class _Body:
         self.entries = Entries(strip, indices, stream.index_size, values, strip.vec.type)
         self.looks_ahead = stream.is_split and strip.strips.b.rows_are_dense
         self.next_block, self.rows_to_fetch = strip.asm.slot(), strip.asm.slot()
+        # Each block but the last prefetches a stretch of the result's rows, for the last to find in L2.
+        self.row_bytes = strip.columns * strip.vec.type.size
+        self.stretch = round_up(ceil_div(self.row_bytes, max(1, stream.blocks - 1)), CACHE_LINE)
+        self.stretch_start = strip.asm.slot(0)
 
     def _section(self, word: Word) -> Gpr:
         pointer = self.asm.gpr(self.strip.a[0])
@@ -109,6 +125,10 @@ class _Body:
             with asm.when(first, "ne", packed):
                 asm.mov(packed, first)
                 strip.pack(first)
+                if self.stream.prefetches_out:
+                    asm.add(self.stretch_start, self.stretch)
+                    with asm.when(self.stretch_start, "ae", self.row_bytes):
+                        asm.mov(self.stretch_start, 0)
                 if self.looks_ahead:
                     asm.add(first, depth)
                     asm.mov(self.next_block, strip.row_of(strip.b, first, strip.strips.b))
@@ -138,7 +158,7 @@ class _Body:
             self._prefetch_next_block()
         with asm.scope():
             if kind is Kind.SINGLE:
-                entries.whole_row(sums[0], asm.gpr(run + Run.LENGTH), self._prefetch_b)
+                entries.whole_row(sums[0], asm.gpr(run + Run.LENGTH))
             else:
                 with asm.when(run + Run.LENGTH, "ne", 0), asm.loop(run + Run.LENGTH):
                     self._prefetch_b(1 if kind is Kind.SHARED else len(sums))
@@ -150,6 +170,7 @@ class _Body:
             asm.jump(done)
             asm.place(waits)
             self._store(sums, None)
+            self._prefetch_stretch(out, len(sums))
             asm.place(done)
         else:
             self._store(sums, out)
@@ -163,18 +184,28 @@ class _Body:
                 store_row(strip, target, row, is_padded=not out)
             if out and self.stream.prefetches_out:
                 with asm.scope():
-                    strip.prefetch("prefetchw", self._in_out(out, place + ROWS_AHEAD), strip.vec.type.size)
+                    _prefetch(asm, "prefetchw", self._in_out(out, place + ROWS_AHEAD), self.row_bytes)
+
+    def _prefetch_stretch(self, out: Gpr, rows: int) -> None:
+        asm = self.asm
+        if self.stream.prefetches_out:
+            with asm.scope():
+                start = asm.gpr(self.stretch_start)
+                asm.add(start, out)
+                for place in range(rows):
+                    with asm.scope():
+                        _prefetch(asm, "prefetcht1", self._in_out(start, place), self.stretch)
 
     def _prefetch_b(self, entries: int) -> None:
         for place in range(entries if self.stream.prefetches_b else 0):
             with self.asm.scope():
                 row = self.entries.b_row(self.entries.index(ENTRIES_AHEAD + place))
-                self.strip.prefetch("prefetcht0", row, self.strip.source.type.size)
+                _prefetch(self.asm, "prefetcht0", row, self.strip.columns * self.strip.source.type.size)
 
     def _prefetch_next_block(self) -> None:
         """One of its rows for each group, so that packing finds it in L2."""
         asm, b = self.asm, self.strip.strips.b
         with asm.when(self.rows_to_fetch, "ne", 0):
-            self.strip.prefetch("prefetcht1", asm.gpr(self.next_block) + 0, b.type.size)
+            _prefetch(asm, "prefetcht1", asm.gpr(self.next_block) + 0, self.strip.columns * b.type.size)
             asm.advance(self.next_block, b.row_stride)
             asm.dec(self.rows_to_fetch)

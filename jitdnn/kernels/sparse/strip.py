@@ -19,9 +19,9 @@ from ...isa.program import Program
 from ...isa.shuffle import interleave
 from ...isa.vector import Vectors
 from ..epilogue import Epilogue, Matrix
-from ..nest import Axis, Cursors, Nest, Span, fork, step, task_record
+from ..nest import Axis, Cursors, Nest, Span, fork, repeat, step, task_record
 from ..pack import Packing, pack_panel
-from ..target import CACHE_LINE, PAGE, ceil_div, round_up
+from ..target import PAGE, ceil_div, round_up
 from .problem import Blocking, Problem
 
 _WHOLE_STRIPS, _HAS_TAIL, _OWN_WORDS = range(3)
@@ -39,7 +39,6 @@ class Strips:
 
     @classmethod
     def of(cls, problem: Problem, blocking: Blocking) -> Strips:
-        blocking = replace(blocking, width=min(blocking.width, problem.n))
         return cls(blocking, problem.n % blocking.width, problem.b, problem.epilogue, len(problem.batch))
 
     @property
@@ -135,7 +134,7 @@ class Strip:
             row_address(self.asm, self._nest.scratch, row, self.blocking.pitch, len(self.counts)) + self._sums
         )
 
-    def out_row(self, row: Gpr | Mem) -> Gpr:
+    def out_row(self, row: Gpr | Mem | int) -> Gpr:
         return self.row_of(self._results[-1], row, self.strips.epilogue.out)
 
     def row_of(self, cursor: Mem, row: Gpr | Mem | int, matrix: Matrix) -> Gpr:
@@ -143,10 +142,6 @@ class Strip:
         multiply(self.asm, pointer, matrix.row_stride)
         self.asm.add(pointer, cursor)
         return pointer
-
-    def prefetch(self, instruction: str, row: Mem, element: int) -> None:
-        for offset in range(0, self.columns * element, CACHE_LINE):
-            self.asm.emit(instruction, row + offset)
 
     def pack(self, first: Gpr | Mem | int) -> None:
         """Points `rows` at a packed block of the strip, from its row `first` on."""
@@ -164,13 +159,28 @@ class Strip:
             asm.comment("pack a block of B")
             source, target = asm.slot(start), asm.slot(self._nest.scratch)
             asm.release(start)
-            packing = Packing(blocking.sums, 1, blocking.pitch // blocking.sums.size)
-            pack_panel(asm, packing, target, source, b, self.columns, Span(asm, blocking.depth))
+            rows, rest = divmod(blocking.depth, blocking.passes)
+            if blocking.passes > 1:
+                with repeat(asm, (target, source), blocking.passes, (blocking.pitch, b.row_stride)) as at:
+                    self._copy(at, rows, blocking.passes)
+                step(
+                    asm,
+                    (target, source),
+                    [rows * blocking.passes * x for x in (blocking.pitch, b.row_stride)],
+                )
+            if blocking.passes == 1 or rest:
+                self._copy((target, source), rest or rows, 1)
             asm.mov(self.rows, self._nest.scratch)
         asm.place(done)
 
-    def finish(self, first: Gpr | Mem | int, count: Gpr | Mem) -> None:
-        """Takes the panel's `count` rows of sums through the epilogue, to the result's rows from `first` on."""
+    def _copy(self, at: Cursors, rows: int, every: int) -> None:
+        b, (target, source) = self.strips.b, at
+        packing = Packing(self.vec.type, 1, every * self.blocking.pitch // self.vec.type.size)
+        picked = replace(b, row_stride=every * b.row_stride)
+        pack_panel(self.asm, packing, target, source, picked, self.columns, Span(self.asm, rows))
+
+    def finish(self, first: Gpr | Mem | int, count: Gpr | Mem | int) -> None:
+        """Takes `count` rows of sums through the epilogue, to the result's rows from `first` on."""
         asm, vec, epilogue, pitch = self.asm, self.vec, self.strips.epilogue, self.blocking.pitch
         asm.comment("finish a panel")
         with asm.scope():

@@ -5,7 +5,8 @@ With V vectors in a strip, an entry costs V FMAs and V + 2 loads: its index, its
 that have the same index share all but the value. R sets of sums need R * V + R + 2 registers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ...isa import convert
 from ...isa.access import load_bytes, store_bytes
@@ -100,13 +101,16 @@ class Entries:
         self._strip, self._asm, self._limit = strip, strip.asm, limit
         self.indices, self.index_size, self.values, self.stored = indices, index_size, values, stored
 
-    def advance(self, indices: int, values: int) -> None:
+    def _advance(self, indices: int, values: int) -> None:
         self._asm.add(self.indices, indices * self.index_size)
         self._asm.add(self.values, values * self.stored.size)
 
     def index(self, ahead: int = 0) -> Gpr:
+        return self._index_at(self.indices + ahead * self.index_size)
+
+    def _index_at(self, source: Mem) -> Gpr:
         index = self._asm.gpr()
-        load_index(self._asm, index, self.indices + ahead * self.index_size, self.index_size)
+        load_index(self._asm, index, source, self.index_size)
         if self._limit:
             self._asm.jump_if(index, "ae", self._limit, self._asm.exit)
         return index
@@ -119,7 +123,7 @@ class Entries:
         """One index, and a value for each row."""
         with self._asm.scope():
             add_products(self._strip, rows, self.b_row(self.index()), self.values + 0, self.stored)
-        self.advance(1, len(rows))
+        self._advance(1, len(rows))
 
     def separate_step(self, rows: Sequence[Row]) -> None:
         """An index and a value for each row."""
@@ -140,21 +144,37 @@ class Entries:
                         asm.shr(word, 16)
                     values = self.values + place * self.stored.size
                     add_products(self._strip, [row], self.b_row(index), values, self.stored)
-        self.advance(len(rows), len(rows))
+        self._advance(len(rows), len(rows))
 
-    def whole_row(self, row: Row, length: Gpr, each: Callable[[int], None] = lambda _: None) -> None:
-        """Adds the next `length` entries to one row. `each` is told how many entries a pass takes."""
+    def whole_row(self, row: Row, length: Gpr) -> None:
+        """Adds the next `length` entries to one row."""
         asm, strip, height = self._asm, self._strip, self._strip.blocking.height
         with asm.when(length, "ae", LONG_ROW):
             parts = [row, *(new_row(strip) for _ in range(height - 1))]
             with asm.while_(length, "ae", height):
-                each(height)
                 self.separate_step(parts)
                 asm.sub(length, height)
             for part in parts[1:]:
                 for total, register in zip(row, part, strict=True):
                     strip.vec.add(total, total, register)
-        with asm.while_(length, "ne", 0):
-            each(1)
-            self.shared_step([row])
-            asm.dec(length)
+        with self.one_by_one(length) as (index, value):
+            add_products(strip, [row], self.b_row(index), value, self.stored)
+
+    @contextmanager
+    def one_by_one(self, length: Gpr) -> Iterator[tuple[Gpr, Mem]]:
+        """Runs the block with the index and value of each of the next `length` entries.
+
+        The pointers move to the end first, so that the loop has only a negative count to advance.
+        """
+        asm, done = self._asm, self._asm.label("empty")
+        index, value = self.indices + length * self.index_size, self.values + length * self.stored.size
+        asm.lea(self.indices, index)
+        asm.lea(self.values, value)
+        asm.neg(length)
+        asm.jump(done, "z")
+        top = asm.place(asm.label("entry"))
+        with asm.scope():
+            yield self._index_at(index), value
+        asm.inc(length)
+        asm.jump(top, "nz")
+        asm.place(done)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from ...isa.levels import REFERENCE, Level
 from ...isa.types import S32
 from ...kernels.sparse import check
-from ..arrays import Array, Layout
+from ..arrays import Array, Layout, Shape
 from ..call import Call, LazyDispatcher
 from ..machine import machine
 from ..plan import Plan, kernel
@@ -15,9 +15,9 @@ _LONG_CALL_INDICES = 200_000
 
 
 @lru_cache(1024)
-def interned(length: int) -> int:
-    """The fast entry tells integers apart by identity, so equal ones must be one object."""
-    return length
+def interned(shape: Shape) -> Shape:
+    """The fast entry tells integers apart by identity, so equal shapes must be one object."""
+    return shape
 
 
 def _plan(
@@ -49,6 +49,6 @@ _is_malformed = LazyDispatcher(_bind, out_at=3)
 def verify(matrix: Compressed) -> None:
     if (
         machine().best is REFERENCE
-        or _is_malformed.call(matrix.indices, matrix.indptr, interned(matrix.limit), None)[0]
+        or _is_malformed.call(matrix.indices, matrix.indptr, interned((matrix.limit,))[0], None)[0]
     ):
         check_contents(matrix)

@@ -45,15 +45,16 @@ class Compressed(NamedTuple):
         return len(self.shape) == 1 or self.by_rows == on_left
 
     def flipped(self) -> Compressed:
-        """The same matrix, compressed along its other axis, with sorted indices. It must have been checked."""
+        """Compressed along its other axis, with sorted indices. It must have been checked."""
         return _compress(self.data, self.lines(), self.indices, self.shape, not self.by_rows)
 
     def sorted(self) -> Compressed:
-        """A copy with ascending indices in each line. It must have been checked."""
+        """With ascending indices in each line. It must have been checked."""
         lines = self.lines()
-        is_sorted = not np.any((self.indices[1:] < self.indices[:-1]) & (lines[1:] == lines[:-1]))
-        order = np.arange(len(lines)) if is_sorted else stable_order(lines, self.indices)
-        return Compressed(self.data[order], self.indices[order], self.indptr.copy(), self.shape, self.by_rows)
+        if not np.any((self.indices[1:] < self.indices[:-1]) & (lines[1:] == lines[:-1])):
+            return self
+        order = stable_order(lines, self.indices)
+        return self._replace(data=self.data[order], indices=self.indices[order])
 
 
 def index_type(count: int) -> np.dtype[Any]:
@@ -166,7 +167,7 @@ def _from_blocks(matrix: Any, shape: Shape, other: Type) -> Compressed:
     _, height, width = data.shape
     blocks = _lines_of(matrix, data, (shape[0] // height, shape[1] // width), True)
     check_contents(blocks)
-    _, down, across = np.indices(data.shape, sparse=True)
+    down, across = np.arange(height)[:, None], np.arange(width)
     rows, columns = (
         np.broadcast_to(first.astype(np.int64)[:, None, None] * side + inner, data.shape).ravel()
         for first, side, inner in ((blocks.lines(), height, down), (blocks.indices, width, across))

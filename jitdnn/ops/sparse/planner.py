@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...isa.levels import Level
 from ...isa.types import Type
 from ...kernels.epilogue import Epilogue
 from ...kernels.nest import Axis
-from ...kernels.partition import Box
 from ...kernels.postops import PostOp
-from ...kernels.sparse import compressed, schedule, stream
+from ...kernels.sparse import compressed, schedule, stream, unrolled
 from ...kernels.sparse.problem import Problem
 from ...kernels.sparse.schedule import Profile, Schedule
 from ...kernels.sparse.strip import Strips
+from ...kernels.target import ceil_div
 from ..arrays import Layout
 from ..machine import machine
 from ..matmul_planner import Shapes
-from ..plan import Plan, kernel
+from ..plan import Kernel, Plan, kernel
 from .layout import Contents
 
 _LONG_CALL_CYCLES = 50_000
@@ -56,84 +56,100 @@ class Product:
         epilogue = Epilogue(self.chain, tuple(arrays), result)
         return Problem(m or 1, shapes.k, n or 1, self.sums, b, epilogue, tuple(batch)).simplified()
 
-    def describe(self, problem: Problem, strips: Strips, entries: int) -> Iterator[str]:
-        blocking, dense = strips.blocking, "b" if self.on_left else "a"
-        batch = f"{math.prod(axis.length for axis in problem.batch)} times " if problem.batch else ""
-        yield (
-            f"problem: {batch}{problem.m}x{problem.k} with {entries} entries, times {problem.k}x{problem.n}"
-            + ("" if self.on_left else ", computed as (b.T @ a.T).T")
-        )
-        yield f"strips: {blocking.width} of {problem.n} columns at a time, sums in {self.sums.numpy_name}"
-        yield f"{dense}: " + (
-            f"packed {blocking.depth} rows of a strip at a time" if blocking.depth else "read in place"
-        )
-        if self.chain:
-            yield f"fused: {', '.join(map(str, self.chain))}"
+    @property
+    def names(self) -> str:
+        """Of the sparse operand and of the dense one."""
+        return "ab" if self.on_left else "ba"
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """What differs between the kernels."""
+
+    kernel: Kernel
+    buffers: int  # of the sparse operand
+    parts: int  # that its rows are cut into
+    words: Callable[[range], Sequence[int]]  # the task's own, for some of those parts
+    notes: Sequence[str]
+
+
+def _plan(product: Product, problem: Problem, chosen: Schedule, entries: int, choice: _Choice) -> Plan:
+    strips = Strips.of(problem, chosen.blocking)
+    boxes = [] if product.is_empty else schedule.share_out(problem, chosen, product.threads, choice.parts)[1]
+    shares = [
+        [strips.task(problem, choice.buffers, box[:-1], *choice.words(box[-1])) for box in share]
+        for share in boxes
+    ]
+
+    def notes() -> list[str]:
+        m, k, n, blocking = problem.m, problem.k, problem.n, chosen.blocking
+        times = f"{math.prod(axis.length for axis in problem.batch)} times " if problem.batch else ""
+        mirror = "" if product.on_left else ", computed as (b.T @ a.T).T"
+        packing = f"packed {blocking.depth} rows of a strip at a time" if blocking.depth else "read in place"
+        return [
+            f"problem: {times}{m}x{k}:{k}x{n} with {entries} entries{mirror}",
+            f"strips: {blocking.width} of the {n} columns at a time, sums in {product.sums.numpy_name}",
+            f"{product.names[1]}: {packing}",
+            *choice.notes,
+            *[f"fused: {', '.join(map(str, product.chain))}"] * bool(product.chain),
+        ]
+
+    return Plan(
+        product.level, choice.kernel, shares, notes, is_long=chosen.cycles(problem) > _LONG_CALL_CYCLES
+    )
 
 
 def plan_compressed(
     product: Product, storage: compressed.Storage, entries: int, by_rows: bool, out: Layout
 ) -> Plan:
-    problem, target = product.problem(out), machine().target(product.level)
+    problem, target, name = product.problem(out), machine().target(product.level), product.names[0]
     if by_rows:
         chosen = schedule.by_rows(problem, Profile(entries), target)
+        generator, parts = compressed.by_rows, schedule.row_parts(problem, chosen, product.threads)
+        notes = [f"{name}: checked on every call and read in place; each result is summed in registers"]
     else:
         chosen = schedule.by_columns(problem, entries, target, product.threads)
-    strips = Strips.of(problem, chosen.blocking)
-    parts = schedule.row_parts(problem, chosen, product.threads) if by_rows else 1
-    _, shares = schedule.share_out(problem, chosen, product.threads, parts)
+        generator, parts = compressed.by_columns, 1
+        notes = [
+            f"{name}: checked on every call and read in place; each entry is added to sums in memory",
+            f"passed over: summing in registers, which needs {name} as {'CSR' if product.on_left else 'CSC'}",
+        ]
+    notes.append(
+        f"passed over: the prepared kernels; if {name} is constant, use jitdnn.Matmul({name}={name})"
+    )
     weight = entries + compressed.ROW_WEIGHT * problem.m
 
-    def task(box: Box) -> list[int]:
-        ends = (weight * part // parts for part in (box[-1].start, box[-1].stop))
-        return strips.task(problem, compressed.BUFFERS, box[:-1], problem.m, problem.k, entries, *ends)
+    def words(own: range) -> list[int]:
+        return [problem.m, problem.k, entries, weight * own.start // parts, weight * own.stop // parts]
 
-    def notes() -> list[str]:
-        name = "a" if product.on_left else "b"
-        how = "each result is summed in registers" if by_rows else "each entry is added to sums in memory"
-        return [
-            *product.describe(problem, strips, entries),
-            f"{name}: checked on every call, and read in place; {how}",
-            f"passed over: the stream kernel, which needs an analysis; if {name} is constant, "
-            f"jitdnn.Matmul({name}={name}) does that once",
-        ]
-
-    return Plan(
-        product.level,
-        kernel(compressed.by_rows if by_rows else compressed.by_columns, strips, storage),
-        [] if product.is_empty else [list(map(task, share)) for share in shares],
-        notes,
-        is_long=chosen.cycles(problem) > _LONG_CALL_CYCLES,
-    )
+    code = kernel(generator, Strips.of(problem, chosen.blocking), storage)
+    return _plan(product, problem, chosen, entries, _Choice(code, compressed.BUFFERS, parts, words, notes))
 
 
 def plan_stream(product: Product, chosen: Schedule, entries: int, contents: Contents, out: Layout) -> Plan:
-    problem = product.problem(out)
-    strips, starts = Strips.of(problem, chosen.blocking), contents.starts
-    _, shares = schedule.share_out(problem, chosen, product.threads, len(starts) - 1)
+    problem, blocking, starts = product.problem(out), chosen.blocking, contents.starts
     form = stream.Stream(
         contents.index_size,
         contents.kinds,
-        chosen.blocking.splits(problem.k),
+        min(ceil_div(problem.k, blocking.depth), stream.MANY_BLOCKS) if blocking.depth else 1,
         chosen.prefetches_b,
         chosen.prefetches_out,
     )
-
-    def task(box: Box) -> list[int]:
-        return strips.task(problem, 1, box[:-1], *starts[box[-1].start], starts[box[-1].stop][0], problem.k)
-
-    def notes() -> list[str]:
-        shared = f"; {contents.shared} entries share loads with other rows" if contents.shared else ""
-        return [
-            *product.describe(problem, strips, entries),
-            f"{'a' if product.on_left else 'b'}: laid out once, sorted by length in panels of up to "
-            f"{chosen.blocking.panel} rows, {chosen.blocking.height} side by side{shared}",
-        ]
-
-    return Plan(
-        product.level,
-        kernel(stream.generate, strips, form),
-        [list(map(task, share)) for share in shares],
-        notes,
-        is_long=chosen.cycles(problem) > _LONG_CALL_CYCLES,
+    shared = f"; {contents.shared} entries share their loads" if contents.shared else ""
+    note = (
+        f"{product.names[0]}: laid out once; panels of up to {blocking.panel} rows are sorted by length, "
+        f"and go {blocking.height} rows at a time{shared}"
     )
+
+    def words(own: range) -> list[int]:
+        return [*starts[own.start], starts[own.stop][0], problem.k]
+
+    code = kernel(stream.generate, Strips.of(problem, blocking), form)
+    return _plan(product, problem, chosen, entries, _Choice(code, 1, len(starts) - 1, words, [note]))
+
+
+def plan_unrolled(product: Product, chosen: Schedule, pattern: unrolled.Pattern, out: Layout) -> Plan:
+    problem = product.problem(out)
+    code = kernel(unrolled.generate, Strips.of(problem, chosen.blocking), pattern)
+    note = f"{product.names[0]}: its pattern is written into the code, and rows share their loads"
+    return _plan(product, problem, chosen, sum(map(len, pattern)), _Choice(code, 1, 1, lambda _: (), [note]))

@@ -2,116 +2,114 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Hashable
+from typing import Any
 
 from ... import reference
 from ...isa.levels import REFERENCE
 from ...isa.types import F64
-from ...kernels.sparse import schedule
 from ...kernels.sparse.compressed import Storage
-from ...kernels.sparse.problem import Blocking
-from ...runtime.cache import Cache
-from ..arrays import Array, Layout, as_operand, as_out, is_untyped, numpy_type, result_type
-from ..call import Call
+from ...kernels.sparse.schedule import most_scattered_rows
+from ..arrays import (
+    Array,
+    Layout,
+    Shape,
+    as_operand,
+    as_out,
+    element_type,
+    is_untyped,
+    numpy_type,
+    result_type,
+)
+from ..call import Call, LazyDispatcher
 from ..machine import machine
 from ..matmul_planner import Shapes
 from ..options import Options, default_type
 from ..precision import sum_type
-from .analysis import profile
-from .checker import verify
-from .csr import Prepared, is_sparse
+from .checker import interned, verify
+from .constant import ConstantSparse
+from .csr import is_sparse
 from .formats import Compressed, compressed
-from .layout import Contents, lay_out
-from .planner import Product, plan_compressed, plan_stream
-
-_LAYOUTS_KEPT = 4  # each holds all the entries, and suits some widths of the dense operand
+from .planner import Product, plan_compressed
 
 
-class ConstantSparse(Prepared):
-    """A checked copy of a sparse operand. It is laid out when the dense operand's shape is first seen."""
-
-    def __init__(self, options: Options, value: object, on_left: bool) -> None:
-        matrix = compressed(value, F64, on_left)
-        if not on_left:
-            options.check_columns(matrix.shape[1] if len(matrix.shape) > 1 else 1)
-        matrix = Compressed(*(array.copy() for array in matrix[:3]), *matrix[3:])
-        verify(matrix)
-        self.matrix = matrix.sorted() if matrix.lines_are_outputs(on_left) else matrix.flipped()
-        self.profile = profile(self.matrix)
-        self._layouts: Cache[tuple[Array, Contents]] = Cache(_LAYOUTS_KEPT)
-
-    def laid_out(self, blocking: Blocking, parts: int) -> tuple[Array, Contents]:
-        key = blocking.sums, blocking.height, blocking.depth or self.matrix.limit, blocking.panel, parts
-        return self._layouts.get(key, lambda: lay_out(self.matrix, blocking, parts))
-
-
-def operands(a: object, b: object) -> tuple[Compressed | ConstantSparse, Array, bool]:
+def _operands(a: object, b: object) -> tuple[Compressed, Array, bool]:
     """The sparse operand, checked; the dense one; and whether the sparse one is on the left."""
-    on_left, on_right = is_sparse(a), is_sparse(b)
-    if on_left and on_right:
+    on_left = is_sparse(a)
+    sparse, other, name = (a, b, "b") if on_left else (b, a, "a")
+    if on_left and is_sparse(other):
         raise TypeError("a and b are both sparse: make one of them dense, as with .toarray()")
-    sparse, value, name = (a, b, "b") if on_left else (b, a, "a")
-    dense = as_operand(value, name, F64)
-    if not isinstance(sparse, ConstantSparse):
-        sparse = compressed(sparse, Layout.of(dense).type, on_left)
-        verify(sparse)
-    if is_untyped(value):
-        dense = as_operand(
-            value, name, (sparse.matrix if isinstance(sparse, ConstantSparse) else sparse).type
-        )
-    return sparse, dense, on_left
+    dense = as_operand(other, name, F64)
+    if (element := element_type(dense.dtype, name)).integer:
+        raise TypeError(f"cannot multiply a sparse matrix by {element.numpy_name}: cast {name} to float32")
+    if isinstance(sparse, ConstantSparse):
+        matrix = sparse.matrix
+    else:
+        matrix = compressed(sparse, element, on_left)
+        verify(matrix)
+    return matrix, as_operand(other, name, matrix.type) if is_untyped(other) else dense, on_left
 
 
-def bind_sparse(
+def bind_sparse(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
+    constant = next((value for value in (a, b) if isinstance(value, ConstantSparse)), None)
+    return _bind(options, *_operands(a, b), out, post_args, constant)
+
+
+def _bind(
     options: Options,
-    sparse: Compressed | ConstantSparse,
+    matrix: Compressed,
     dense: Array,
     on_left: bool,
     out: object,
     post_args: object,
+    constant: ConstantSparse | None = None,
 ) -> Call:
-    matrix = sparse.matrix if isinstance(sparse, ConstantSparse) else sparse
     types = matrix.type, Layout.of(dense).type
-    if types[1].integer:
-        raise TypeError(f"cannot multiply a sparse matrix by {types[1].numpy_name}: cast that to float32")
-    sums = sum_type(*types)
-    shapes = Shapes.of(*((matrix.shape, dense.shape) if on_left else (dense.shape, matrix.shape)))
+    sums, level = sum_type(*types), options.precision.level
+    shapes = Shapes.of(matrix.shape, dense.shape) if on_left else Shapes.of(dense.shape, matrix.shape)
     options.check_columns(shapes.n)
-    chain, sides = options.chain(types[0], sums, shapes.result, post_args)
+    chain, sides = options.chain(types[not on_left], sums, shapes.result, post_args)
     result = None if out is None else as_out(out, shapes.result)
     stored = result_type(result, options.dtype, default_type(*types, chain, sides))
-    level = options.precision.level
+    by_rows = matrix.lines_are_outputs(on_left)
 
     def compute() -> Array:
-        lines, m = matrix.lines(), shapes.m if on_left else shapes.n
-        outputs, inputs = (
-            (lines, matrix.indices) if matrix.lines_are_outputs(on_left) else (matrix.indices, lines)
-        )
-        product = reference.sparse_product(matrix.data, outputs, inputs, m, dense, on_left).reshape(
-            shapes.result
-        )
+        outputs, inputs = (matrix.lines(), matrix.indices)[:: 1 if by_rows else -1]
+        m = shapes.m if on_left else shapes.n
+        exact = reference.sparse_product(matrix.data, outputs, inputs, m, dense, on_left)
         steps = [(op.name, *op.parameters) for op in chain]
-        return reference.finish_sums(product, numpy_type(sums), steps, sides, numpy_type(stored))
+        return reference.finish_sums(
+            exact.reshape(shapes.result), numpy_type(sums), steps, sides, numpy_type(stored)
+        )
 
     if level is REFERENCE:
-        return Call(level, (), result, shapes.result, stored, plan_stream, (), compute, 0)
-    product = Product(
-        level, options.threads, sums, chain, shapes, on_left, tuple(map(Layout.of, (dense, *sides)))
-    )
-    target, entries = machine().target(level), len(matrix.data)
-    if isinstance(sparse, ConstantSparse) and math.prod(shapes.result):
-        problem = product.problem(Layout.contiguous(stored, shapes.result))
-        chosen = schedule.by_rows(problem, sparse.profile, target)
-        buffer, contents = sparse.laid_out(
-            chosen.blocking, schedule.row_parts(problem, chosen, product.threads)
-        )
-        key = product, chosen, entries, contents
-        return Call(
-            level, [buffer, dense, *sides], result, shapes.result, stored, plan_stream, key, compute, 2
-        )
-    given = matrix
-    if not given.lines_are_outputs(on_left) and given.limit > schedule.most_scattered_rows(target, sums.size):
-        given = given.flipped()
-    storage = Storage(given.type, given.indices.itemsize, given.indptr.itemsize)
-    inputs, how = [*given[:3], dense, *sides], (product, storage, entries, given.lines_are_outputs(on_left))
-    return Call(level, inputs, result, shapes.result, stored, plan_compressed, how, compute, 4)
+        return Call(level, (), result, shapes.result, stored, plan_compressed, (), compute, 0)
+    layouts = tuple(map(Layout.of, (dense, *sides)))
+    product = Product(level, options.threads, sums, chain, shapes, on_left, layouts)
+    key: tuple[Hashable, ...]
+    if constant and not product.is_empty:
+        buffer, planner, key = constant.prepared(product, Layout.contiguous(stored, shapes.result))
+        inputs = [buffer, dense]
+    else:
+        is_too_tall = not by_rows and matrix.limit > most_scattered_rows(machine().target(level), sums.size)
+        data, indices, indptr, *_ = matrix.flipped() if is_too_tall else matrix
+        storage = Storage(matrix.type, indices.itemsize, indptr.itemsize)
+        planner, key = plan_compressed, (product, storage, len(data), by_rows or is_too_tall)
+        inputs = [data, indices, indptr, dense]
+    return Call(level, [*inputs, *sides], result, shapes.result, stored, planner, key, compute, len(inputs))
+
+
+def _bind_arrays(
+    out: object, arrays: tuple[Array, Array, Array, Shape, bool], dense: Array, on_left: bool, *options: Any
+) -> Call:
+    post_args, *parsed = options
+    return _bind(Options.parse(*parsed), Compressed(*arrays), dense, on_left, out, post_args)
+
+
+_on_arrays = LazyDispatcher(_bind_arrays, out_at=0)
+
+
+def multiply_once(a: object, b: object, out: object, *options: object) -> Array:
+    """`matmul`, with the sparse operand checked and then taken apart into what the fast entry knows."""
+    (data, indices, indptr, shape, by_rows), dense, on_left = _operands(a, b)
+    return _on_arrays.call(out, (data, indices, indptr, interned(shape), by_rows), dense, on_left, *options)
