@@ -238,6 +238,9 @@ class Assembler:
     def free_vectors(self) -> int:
         return self.level.vector_registers - sum(isinstance(register, Vec) for register in self._held)
 
+    def free_gprs(self) -> int:
+        return sum(register not in self._held for register in _CALLER_SAVED + _CALLEE_SAVED)
+
     def mask(self) -> Mask:
         return self._take(MASKS[1:4])
 

@@ -35,6 +35,7 @@ AVX512_VNNI = AVX512.extended("avx512_vnni", "avx512_vnni")
 AVX512_BF16 = AVX512_VNNI.extended("avx512_bf16", "avx512_bf16")
 AVX512_FP16 = AVX512_BF16.extended("avx512_fp16", "avx512_fp16", "avx_vnni")
 AMX = AVX512_FP16.extended("amx", "amx_tile", "amx_int8", "amx_bf16")
+AMX_FP16 = AMX.extended(AMX.name, "amx_fp16")  # what that level means on a CPU with float16 tiles
 REFERENCE = Level("reference", frozenset())  # no code at all: plain numpy
 
 LEVELS = (AVX2, AVX2_VNNI, AVX512, AVX512_VNNI, AVX512_BF16, AVX512_FP16, AMX)  # slowest first

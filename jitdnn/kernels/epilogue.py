@@ -18,7 +18,6 @@ from .nest import Cursors
 from .postops import PostOp
 
 _SPARE_VECTORS = 2  # that a light post-op or a conversion needs
-_CURSOR_REGISTERS = 5
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,7 @@ class Epilogue:
     ) -> None:
         """Short chains are written out for every row. Long ones go through memory, to be written once."""
         asm = vec.asm
+        asm.comment("finish: " + ", ".join([*map(str, self.chain), f"store as {self.out.type}"]))
         is_short = (
             len(self.chain) <= 4
             and all(op.is_light for op in self.chain)
@@ -105,7 +105,7 @@ class Epilogue:
     ) -> None:
         asm = vec.asm
         with asm.scope():
-            hold = asm.gpr if len(at) <= _CURSOR_REGISTERS else asm.slot
+            hold = asm.gpr if len(at) + 2 <= asm.free_gprs() else asm.slot  # with the source and a count
             source, cursors = asm.pointer(sums), [hold(cursor) for cursor in at]
             with asm.loop(rows):
                 for first in range(0, columns, vec.lanes):

@@ -36,7 +36,7 @@ def merge_axes(axes: Sequence[Axis]) -> list[Axis]:
 
 
 def task_record(origin: Sequence[int], axes: Sequence[Axis], box: Sequence[range], *own: int) -> list[int]:
-    """What `Nest` reads: the start in each buffer, each axis's count and strides, and the kernel's own words."""
+    """What `Nest` reads: each buffer's start, each axis's count and strides, and the kernel's own words."""
     starts, loops = list(origin), []
     for axis, part in zip(axes, box, strict=True):
         starts = [start + part.start * stride for start, stride in zip(starts, axis.strides, strict=True)]
@@ -130,6 +130,11 @@ class Span:
     def is_cut(self) -> bool:
         return self._left is not None
 
+    @property
+    def last(self) -> int:
+        """The length of the last block."""
+        return (self.total - 1) % self.block + 1 if self.total else 0
+
     @contextmanager
     def blocks(self, at: Cursors, strides: Strides) -> Iterator[Cursors]:
         """Runs the block of code for each block of the axis. `strides` lead from one to the next."""
@@ -167,7 +172,7 @@ class Span:
             assert self.block % size == 0
             with asm.scope():
                 steps = asm.gpr(self.block // size)
-                self.if_last(lambda: asm.mov(steps, ((self.total - 1) % self.block + 1) // size))
+                self.if_last(lambda: asm.mov(steps, self.last // size))
                 with asm.when(steps, "g", 0), asm.loop(steps):
                     emit(size)
         elif whole:

@@ -48,7 +48,7 @@ def pack_panel(
     asm: Assembler, packing: Packing, target: Mem, source: Mem, b: Matrix, columns: int, depth: Span
 ) -> None:
     """Packs the current block of K for `columns` columns. `target` and `source` hold the addresses."""
-    depth.if_last(lambda: _clear_padding(asm, packing, target, (depth.total - 1) % (depth.block or 1) + 1))
+    depth.if_last(lambda: _clear_padding(asm, packing, target, depth.last))
     with asm.scope():
         if packing.group <= 4 and (b.rows_are_dense or (packing.group == 1 and not b.columns_are_dense)):
             depth.walk(packing.group, _Packer(asm, packing, target, source, b, columns).from_rows)

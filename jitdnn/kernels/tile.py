@@ -6,7 +6,7 @@ R * V + min(R, V) + 1 registers and makes R + V loads for its R * V multiplicati
 "row" of that count is a block of up to 16.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -47,7 +47,8 @@ class Lookahead:
 
 class Tile:
     def __init__(self, vec: Vectors, unit: DotUnit, rows: int, a: Matrix, b: Weights) -> None:
-        self._vec, self._unit, self._a, self._b = vec, unit, a, b
+        self._vec, self._a, self._b = vec, a, b
+        self.unit, self.rows = unit, rows
         vectors = len(b.offsets)
         self._sums = {
             row: [unit.zero(vec, block * vectors + vector) for vector in range(vectors)]
@@ -62,10 +63,17 @@ class Tile:
                 vec.asm.vmovups(place + vec.bytes, zero)
 
     def multiply(
-        self, a: Gpr, b: Gpr, batch: Sequence[Term], depth: Span, unroll: int, ahead: Sequence[Lookahead] = ()
+        self,
+        a: Gpr,
+        b: Gpr,
+        batch: Sequence[Term],
+        depth: Span,
+        unroll: int,
+        ahead: Sequence[Lookahead] = (),
+        meanwhile: Callable[[], None] | None = None,
     ) -> None:
         """Adds the products over the current block of K, and leaves `a` and `b` just past it."""
-        asm, unit = self._vec.asm, self._unit
+        asm, unit = self._vec.asm, self.unit
         b_step = self._b.step * unit.depth // unit.group
         lines = [stream.pointer + offset for stream in ahead for offset in stream.offsets]
 
@@ -76,6 +84,8 @@ class Tile:
                     a_at = a_block + (term.a_offset + k * self._a.column_stride)
                     b_at = b_block + (term.b_offset + index * b_step)
                     self._step(a_at, b_at, term.rows, min(unit.depth, count - k))
+                if meanwhile:
+                    meanwhile()
                 for line in lines[index::steps]:
                     asm.prefetcht1(line)
             asm.advance(a, count * self._a.column_stride)
@@ -96,7 +106,7 @@ class Tile:
                 depth.walk(unroll * unit.depth, several_steps)
 
     def _step(self, a: Mem, b: Mem, live: range, count: int) -> None:
-        vec, unit, vectors = self._vec, self._unit, range(len(self._b.offsets))
+        vec, unit, vectors = self._vec, self.unit, range(len(self._b.offsets))
         rows = live[:: unit.rows]
 
         def load_a(row: int) -> Sums:
@@ -130,16 +140,22 @@ class Tile:
     def hand_over(self) -> list[list[Vec]]:
         """Each row's sums, a lane to a column. Not for a unit that keeps them `in_tiles`."""
         for total, place in self._aside:
-            self._unit.take_back(self._vec, total, place)
-        return [self._unit.hand_over(self._vec, row) for row in self._sums.values()]
+            self.unit.take_back(self._vec, total, place)
+        return [self.unit.hand_over(self._vec, row) for row in self._sums.values()]
+
+    def _places(self, pointer: Gpr, pitch: int) -> Iterator[tuple[Sums, Mem]]:
+        with self._vec.asm.scope():
+            block = self.unit.block_at(self._vec.asm, pointer, pitch)
+            for row, sums in self._sums.items():
+                for index, total in enumerate(sums):
+                    yield total, block + (row * pitch + index * self._vec.bytes)
 
     def store(self, target: Gpr, pitch: int) -> None:
-        """Writes the sums as they are, in rows `pitch` bytes apart."""
-        vec, unit = self._vec, self._unit
-        with vec.asm.scope():
-            block = unit.block_at(vec.asm, target, pitch)
-            for row, sums in zip(
-                self._sums, self._sums.values() if unit.in_tiles else self.hand_over(), strict=True
-            ):
-                for index, total in enumerate(sums):
-                    unit.store(vec, block + (row * pitch + index * vec.bytes), total)
+        """Writes the registers as they are, in rows `pitch` bytes apart."""
+        for total, place in self._places(target, pitch):
+            self.unit.store(self._vec, place, total)
+
+    def load(self, source: Gpr, pitch: int) -> None:
+        """Goes on from what `store` wrote."""
+        for total, place in self._places(source, pitch):
+            self.unit.load(self._vec, total, place)

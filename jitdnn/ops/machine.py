@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from operator import index
 
-from ..isa.levels import LEVELS, REFERENCE, Level, level_named
+from ..isa.levels import AMX, AMX_FP16, LEVELS, REFERENCE, Level, level_named
 from ..kernels.target import Target
 from ..runtime import cpuid, entry, mxcsr
 from ..runtime.cache import once
@@ -47,6 +47,7 @@ class Machine:
         self.levels = [level for level in LEVELS if level not in self.obstacles]
         self.best = self.levels[-1] if self.levels else REFERENCE
         self.threads = default_threads()
+        self._has_half_tiles = not self._obstacle(AMX) and AMX_FP16.features <= processor.features
         self._warned = self.ceiling is REFERENCE
 
     def _obstacle(self, level: Level) -> str | None:
@@ -61,9 +62,9 @@ class Machine:
 
     def level(self, isa: object) -> Level:
         """The level that an `isa=` argument stands for."""
-        if isa is None or (isinstance(isa, str) and isa.lower() in ("all", "default")):
-            return self.best
-        return level_named(isa)
+        is_default = isa is None or (isinstance(isa, str) and isa.lower() in ("all", "default"))
+        level = self.best if is_default else level_named(isa)
+        return AMX_FP16 if level is AMX and self._has_half_tiles else level
 
     def require(self, level: Level) -> None:
         """Raises unless `level` runs here. Warns, once, if only the reference does."""

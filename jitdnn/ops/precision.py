@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..isa.dot import Amx, Bf16Dot, DotUnit, Fma, HalfFma, Vnni, WordDot
-from ..isa.levels import AMX, AVX2_VNNI, AVX512, AVX512_BF16, AVX512_FP16, AVX512_VNNI, Level
+from ..isa.levels import AMX, AMX_FP16, AVX2_VNNI, AVX512, AVX512_BF16, AVX512_FP16, AVX512_VNNI, Level
 from ..isa.types import BF16, F16, F32, F64, S8, S16, S32, U8, Type
 from .machine import machine
 
@@ -82,9 +82,11 @@ class Precision:
         is_bf16, is_f16 = {a, b} <= {F32, BF16}, {a, b} <= {F32, F16}
         if is_bf16:
             yield self._tiles(Amx(level, BF16, BF16, sums), size, self._operand_objections(a, b, BF16, size))
+        if is_f16 and AMX_FP16.features <= level.features:
+            yield self._tiles(Amx(level, F16, F16, sums), size, self._operand_objections(a, b, F16, size))
         if is_f16:
             objections = self._level_objections(AVX512_FP16) + self._operand_objections(a, b, F16, size)
-            if is_bf16 and self.fpmath == "any" and level is AMX:  # so that one packing serves any M
+            if is_bf16 and self.fpmath == "any" and level == AMX:  # so that one packing serves any M
                 objections.append('fpmath="any" means bfloat16 with AMX: fpmath="f16" would use it')
             if self.accumulation == "strict":
                 objections.append(

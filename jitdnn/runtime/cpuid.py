@@ -22,7 +22,7 @@ _FEATURE_BITS = {  # (leaf, subleaf, register) -> the features' bits
     (7, 0, _EBX): {"avx2": 5, "avx512f": 16, "avx512dq": 17, "avx512bw": 30, "avx512vl": 31},
     (7, 0, _ECX): {"avx512_vnni": 11},
     (7, 0, _EDX): {"amx_bf16": 22, "avx512_fp16": 23, "amx_tile": 24, "amx_int8": 25},
-    (7, 1, _EAX): {"avx_vnni": 4, "avx512_bf16": 5},
+    (7, 1, _EAX): {"avx_vnni": 4, "avx512_bf16": 5, "amx_fp16": 21},
 }
 # Features by prefix, the bits of XCR0 that say their registers are saved, and those registers' name.
 _SAVED_STATE = ((("avx", "fma", "f16c"), 0x6, "ymm"), (("avx512",), 0xE6, "zmm"), (("amx",), 0x60000, "tile"))

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from ..assembler import Assembler
 from ..blocks import TILE_LOAD
 from ..operands import TILES, Gpr, Mem, Tmm
+from ..types import F16
 from ..vector import Vectors
 from .unit import DotUnit
 
@@ -28,8 +29,7 @@ class Amx(DotUnit):
     rows: int = TILE_LOAD.max_height
     width: int = 16  # the columns that a tile register holds: fewer only if N is less
     a_bytes: int = TILE_LOAD.max_width  # of one row of A in one step
-    streams_a: bool = False  # A is too large to stay in L1 from one tile to the next
-    streams_b: bool = False
+    streams_b: bool = False  # B passes through L1 without pushing out the rows of A
 
     name = "tiles"
     in_tiles = True
@@ -38,7 +38,7 @@ class Amx(DotUnit):
     @property
     def instruction(self) -> str:
         if not self.a_type.integer:
-            return "tdpbf16ps"
+            return "tdpfp16ps" if self.a_type is F16 else "tdpbf16ps"
         return f"tdpb{self.a_type.name[0]}{self.b_type.name[0]}d"
 
     @property
@@ -77,7 +77,7 @@ class Amx(DotUnit):
 
     def load_a(self, vec: Vectors, source: Mem, count: int, once: bool, index: int = 0) -> Tmm:
         """Always a whole step: a tile load has no mask, so a shorter A must be staged with zeros."""
-        vec.asm.emit("tileloaddt1" if self.streams_a else "tileloadd", _A[index], source)
+        vec.asm.tileloadd(_A[index], source)
         return _A[index]
 
     def load_b(self, vec: Vectors, source: Mem, count: int, index: int = 0) -> Tmm:
@@ -86,6 +86,9 @@ class Amx(DotUnit):
 
     def accumulate(self, vec: Vectors, total: Tmm, a: Tmm, b: Tmm) -> None:
         vec.asm.emit(self.instruction, total, a, b)
+
+    def load(self, vec: Vectors, total: Tmm, source: Mem) -> None:
+        vec.asm.tileloaddt1(total, source)
 
     def store(self, vec: Vectors, target: Mem, total: Tmm) -> None:
         vec.asm.tilestored(target, total)

@@ -45,7 +45,7 @@ class Vnni(DotUnit):
 
 
 class WordDot(DotUnit):
-    """Two products of 16-bit words to each int32 lane. A is staged as words, and B widened as it is loaded."""
+    """Two products of 16-bit words to each int32 lane. A is staged as words; B is widened on loading."""
 
     name = "words"
     instruction = "vpmaddwd"

@@ -141,6 +141,9 @@ class DotUnit(ABC):
         """After the last run: loads all that was set aside, as lanes of `sum_type`."""
         raise NotImplementedError
 
+    def load(self, vec: Vectors, total: Sums, source: Mem) -> None:
+        vec.asm.vmovups(total, source)
+
     def store(self, vec: Vectors, target: Mem, total: Sums) -> None:
         vec.asm.vmovups(target, total)
 

@@ -15,6 +15,7 @@ tilestored       sibmem, tmm                       MR    L0.F3.0F38.W0 4B       
 
 # C += A * B. The letters s and u say whether the bytes of A, then of B, are signed.
 tdpbf16ps        tmm, tmm, tmm                     RMV   L0.F3.0F38.W0 5C           amx_bf16  -
+tdpfp16ps        tmm, tmm, tmm                     RMV   L0.F2.0F38.W0 5C           amx_fp16  -
 tdpbssd          tmm, tmm, tmm                     RMV   L0.F2.0F38.W0 5E           amx_int8  -
 tdpbsud          tmm, tmm, tmm                     RMV   L0.F3.0F38.W0 5E           amx_int8  -
 tdpbusd          tmm, tmm, tmm                     RMV   L0.66.0F38.W0 5E           amx_int8  -

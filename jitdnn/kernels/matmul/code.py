@@ -14,16 +14,18 @@ Between blocks of K the sums wait in scratch, in their own type and in the order
 the result is written once. The tile has all the vector registers; outer loops live on the stack.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 from ...isa.assembler import Assembler
 from ...isa.operands import Mem, Vec
 from ...isa.program import Program
 from ...isa.vector import Vectors
+from ..backlog import Backlog, finish_tiles
 from ..nest import Cursors, Nest, Span, each_width, fork, step
 from ..offset import corrected, write_corrections
 from ..pack import Packing, stage_rows
-from ..target import CACHE_LINE
+from ..target import CACHE_LINE, ceil_div
 from ..tile import Lookahead, Term, Tile, Weights
 from .packer import column_stride, pack_block
 from .schedule import Schedule
@@ -59,6 +61,11 @@ class _Matmul:
         self.block_columns = asm.slot()
         self.partial_sums = asm.slot()  # the next tile's
         self.b_ahead = asm.slot()  # the part of B's next block that this row of tiles fetches
+        self.backlog = None
+        if plan.overlaps:
+            self.backlog = Backlog(
+                self.vec, self.epilogue, plan.mr, plan.nr, ceil_div(self.depth.last, plan.unit.depth)
+            )
         self.b_tile_stride = column_stride(plan.b, plan.k, plan.nr)
         if plan.packing and plan.packs_b:
             self.b_tile_stride = plan.packing.panel_bytes(self.depth.block)
@@ -121,6 +128,8 @@ class _Matmul:
             if self.depth.is_cut:
                 self._scratch(self.partial_sums, plan.partial_sums_at)
             self._rows((a_at, b_at, *rest))
+            if self.backlog:
+                self.backlog.clear()
 
     def _corrections(self, b_at: Mem) -> Mem:
         asm, plan, factor = self.asm, self.plan, self.nest.word(ZERO_POINT_FACTOR)
@@ -128,7 +137,7 @@ class _Matmul:
         corrections = self._scratch(asm.slot(), plan.corrections_at)
 
         def tile(at: Cursors, columns: int) -> None:
-            write_corrections(self.vec, self.unit, *at, self._weights(columns), self.depth, factor)
+            write_corrections(self.vec, self.unit, at[0], at[1], self._weights(columns), self.depth, factor)
 
         self._each_tile((corrections, b_at), [plan.row_of_sums, self.b_tile_stride], tile)
         return corrections
@@ -169,25 +178,36 @@ class _Matmul:
         strides = [
             plan.a_ahead * plan.a.row_stride,
             column_stride(plan.b, plan.k, plan.nr) if plan.b_ahead else 0,
-            0,
             self.b_tile_stride,
             *[plan.row_of_sums] * plan.corrects,
             *column_strides(plan, plan.nr)[2:],
         ]
 
-        def tile(inner: Cursors, columns: int) -> None:
-            asm.comment(f"tile of {height} x {columns}")
-            a_next, b_next, a, b, *rest = inner
-            sums = Tile(
-                self.vec, self.unit, height, plan.staged_a if is_staged else plan.a, self._weights(columns)
-            )
-            with asm.scope():
-                a_at, b_at = asm.gpr(self.nest.scratch if is_staged else a), asm.gpr(b)
-                ahead = self._lookaheads(a_next, b_next)
-                sums.multiply(a_at, b_at, [Term(0, 0, range(height))], self.depth, plan.unroll, ahead)
-            self._finish(sums, height, rows, columns, tuple(rest))
+        source = self.nest.scratch if is_staged else at[0]
+        a = plan.staged_a if is_staged else plan.a
 
-        self._each_tile((a_ahead, self.b_ahead, *at), strides, tile)
+        def emit(inner: Cursors, columns: int) -> None:
+            asm.comment(f"tile of {height} x {columns}")
+            a_next, b_next, b, *rest = inner
+            tile = Tile(self.vec, self.unit, height, a, self._weights(columns))
+            backlog = self.backlog if (rows, columns) == (plan.mr, plan.nr) else None
+            if self.unit.in_tiles:
+                self.depth.unless_first(lambda: tile.load(asm.gpr(self.partial_sums), plan.row_of_sums))
+            with asm.scope():
+                batch, ahead = [Term(0, 0, range(height))], self._lookaheads(a_next, b_next)
+                work = backlog.work if backlog else None
+                tile.multiply(asm.gpr(source), asm.gpr(b), batch, self.depth, plan.unroll, ahead, work)
+            if self.unit.in_tiles:
+                self.depth.unless_last(lambda: tile.store(asm.gpr(self.partial_sums), plan.row_of_sums))
+                self.depth.if_last(
+                    lambda: finish_tiles(self.vec, self.epilogue, tile, rows, columns, tuple(rest), backlog)
+                )
+            else:
+                self._finish_vectors(tile.hand_over(), columns, tuple(rest))
+            if self.depth.is_cut:
+                asm.advance(self.partial_sums, height * plan.row_of_sums)
+
+        self._each_tile((a_ahead, self.b_ahead, *at[1:]), strides, emit)
 
     def _lookaheads(self, a: Mem, b: Mem) -> list[Lookahead]:
         asm, plan, found = self.asm, self.plan, []
@@ -214,44 +234,22 @@ class _Matmul:
         counts = tuple(min(unit.columns, columns - start) for start in starts)
         return Weights(unit.group * plan.b.row_stride, offsets, counts)
 
-    def _finish(self, tile: Tile, height: int, rows: int | Mem, columns: int, at: Cursors) -> None:
-        asm, vec, epilogue = self.asm, self.vec, self.epilogue
-        asm.comment("finish: " + ", ".join([*map(str, epilogue.chain), f"store as {epilogue.out.type}"]))
-        if not self.unit.in_tiles:
-            registers = tile.hand_over()
-            self._carry([total for row in registers for total in row])
-            self.depth.if_last(lambda: epilogue.finish_registers(vec, registers, columns, at))
-        elif isinstance(rows, int) and not self.depth.is_cut and epilogue.is_plain(self.unit, columns):
-            tile.store(asm.gpr(at[-1]), epilogue.out.row_stride)
-        else:
-            pitch = self.plan.row_of_sums
-            sums = asm.slot(size=height * pitch)
-            with asm.scope():
-                tile.store(pointer := asm.pointer(sums), pitch)
-                if self.depth.is_cut:
-                    with asm.loop(height * pitch // vec.bytes):
-                        self._carry([total := vec.new(pointer + 0)])
-                        asm.vmovups(pointer + 0, total)
-                        asm.advance(pointer, vec.bytes)
-            self.depth.if_last(lambda: epilogue.finish_memory(vec, sums, pitch, rows, columns, at))
-
-    def _carry(self, sums: list[Vec]) -> None:
+    def _finish_vectors(self, rows: list[list[Vec]], columns: int, at: Cursors) -> None:
         """If K is cut, adds the earlier blocks' sums, and leaves the total for the next block."""
         asm, vec = self.asm, self.vec
-        if not self.depth.is_cut:
-            return
-        with asm.scope():
+
+        def places() -> Iterator[tuple[Vec, Mem]]:
             pointer = asm.gpr(self.partial_sums)
-            places = [(total, pointer + index * vec.bytes) for index, total in enumerate(sums)]
+            return ((total, pointer + i * vec.bytes) for i, total in enumerate(chain.from_iterable(rows)))
 
-            def add() -> None:
-                for total, place in places:
-                    vec.add(total, total, place)
+        def add() -> None:
+            for total, place in places():
+                vec.add(total, total, place)
 
-            def keep() -> None:
-                for total, place in places:
-                    asm.vmovups(place, total)
+        def keep() -> None:
+            for total, place in places():
+                asm.vmovups(place, total)
 
-            self.depth.unless_first(add)
-            self.depth.unless_last(keep)
-            asm.advance(self.partial_sums, len(sums) * vec.bytes)
+        self.depth.unless_first(add)
+        self.depth.unless_last(keep)
+        self.depth.if_last(lambda: self.epilogue.finish_registers(vec, rows, columns, at))

@@ -15,14 +15,10 @@ from .problem import Problem
 from .schedule import MANY_ROWS, NOMINAL_ROWS, Schedule
 
 _REUSES_WORTH_A_COPY = 8  # tiles that read the same rows of A
-BUDGET = 3
-AHEAD_A = 1
-AHEAD_B = 1
-STAGE = 0
-KC = 8192
-NC = 0
-SA = None
-SB = None
+_B_SHARE = 3 / 8  # of L2, for a block of B
+_PASSING_B_SHARE = 1 / 8  # the same, if the next block is arriving meanwhile
+_RESIDENT_SHARE = 7 / 8  # B and the result stay in L2 from call to call if they take less
+_LINES_PER_PREFETCH = 2  # the hardware fetches the rest, and more prefetches hold up the tile loads
 
 
 def _fitted(unit: Amx, m: int, k: int, n: int) -> Amx:
@@ -47,8 +43,6 @@ def _stages_a(problem: Problem, unit: Amx, reuses: int) -> str | None:
         return f"{unit.instruction} takes {unit.a_type.numpy_name}"
     if refusal := TILE_LOAD.refusal(problem.k, a.type.size, a.column_stride, unit.a_bytes):
         return refusal
-    if STAGE:
-        return "x"
     return TILE_LOAD.slowdown(a.row_stride) if reuses >= _REUSES_WORTH_A_COPY else None
 
 
@@ -60,25 +54,24 @@ def schedule(problem: Problem, unit: Amx, target: Target) -> tuple[Schedule, flo
     nr, mr = packing.panel, unit.rows if m == unit.rows else 2 * unit.rows
     row_tiles = ceil_div(m, mr)
 
-    budget = target.l2 * BUDGET // 8
-    kc = even_block(k, min(budget // (4 * nr), KC) // size, CACHE_LINE)
-    nc = NC or even_block(n, budget // (kc * size), nr)
+    # Every block of B costs a pass over A. If A stays in L2 anyway, small blocks leave room for the next.
+    a_is_far = m * k * a.type.size > target.l2 // 4
+    out_is_far = (k * size + m * problem.epilogue.out.type.size) * n > target.l2 * _RESIDENT_SHARE
+    b_is_far = isinstance(b, Packing) and out_is_far and k * n * size > target.l2 // 4
+    budget = int(target.l2 * (_B_SHARE if a_is_far or not b_is_far else _PASSING_B_SHARE))
+    kc = even_block(k, int(target.l2 * _B_SHARE) // (4 * nr * size), CACHE_LINE)
+    nc = even_block(n, max(budget // (kc * size), 2 * nr), nr)
     stages_a = _stages_a(problem, unit, nc // nr)
-    strip_fits_l1 = mr * kc * size <= target.l1 * 2 // 3
-    block_fits_l1 = (mr + nc) * kc * size <= target.l1
-    unit = replace(
-        unit,
-        streams_a=not strip_fits_l1 if SA is None else SA,
-        streams_b=not block_fits_l1 if SB is None else SB,
-    )
+    unit = replace(unit, streams_b=(mr + nc) * kc * size > target.l1)
 
     leftovers: tuple[int, ...] = (unit.rows, mr)
     if problem.m < MANY_ROWS:
         leftovers = (round_up(m % mr, unit.rows),) if m % mr else ()
+    has_next_tile = m >= mr and n >= nr and m * n >= 2 * mr * nr
     b_ahead = a_ahead = 0
-    if AHEAD_B and isinstance(b, Packing) and row_tiles > 1 and k * n * size > target.l2 // 2:
-        b_ahead = ceil_div(packing.panel_bytes(unit.depth), CACHE_LINE * row_tiles)
-    if AHEAD_A and a.rows_are_dense and m * k * a.type.size > target.l2 // 4 and nc >= 4 * nr:
+    if b_is_far and row_tiles > 1 and not a_is_far:
+        b_ahead = ceil_div(packing.panel_bytes(unit.depth), CACHE_LINE * row_tiles * _LINES_PER_PREFETCH)
+    if a_is_far and a.rows_are_dense and nc >= 4 * nr:
         a_ahead = ceil_div(mr, nc // nr)
     chosen = Schedule(
         unit=unit,
@@ -97,6 +90,7 @@ def schedule(problem: Problem, unit: Amx, target: Target) -> tuple[Schedule, flo
         corrects=problem.corrects(unit),
         unroll=1,
         leftovers=leftovers,
+        overlaps=has_next_tile and (out_is_far or not problem.epilogue.is_plain(unit, nr)),
         b_ahead=b_ahead,
         a_ahead=a_ahead,
     )

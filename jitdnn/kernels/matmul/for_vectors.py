@@ -20,8 +20,7 @@ _L2_BYTES_PER_CYCLE = 32
 _FAR_BYTES_PER_CYCLE = 12  # from L3 or memory
 _TILE_OVERHEAD = 12  # cycles
 _STREAMS = 16  # rows of B that the hardware prefetcher follows at once
-BUDGET = 3
-AHEAD_A = 1
+_B_SHARE, _FEW_ROWS_B_SHARE = 3 / 8, 1 / 4  # of L2, for a block of B
 
 
 class _Shape(NamedTuple):
@@ -127,7 +126,7 @@ def _blocking(problem: Problem, target: Target, shape: _Shape, row_tiles: int) -
     if is_far and row_tiles > 1 and problem.m < MANY_ROWS:
         # B arrives about as fast as it is used. That overlaps best in pieces that pass through L1.
         return even_block(k, target.l1 // (3 if row_tiles < 4 else 1) // (nr * size), multiple), nr
-    budget = target.l2 * (BUDGET if problem.m >= MANY_ROWS else 2) // 8
+    budget = int(target.l2 * (_B_SHARE if problem.m >= MANY_ROWS else _FEW_ROWS_B_SHARE))
     kc = even_block(k, min(budget // (2 * nr * size), 4096), multiple)
     return kc, even_block(n, budget // (kc * size), nr)
 
@@ -149,13 +148,7 @@ def schedule(problem: Problem, unit: DotUnit, target: Target) -> tuple[Schedule,
             b_ahead = ceil_div(unroll * b.step, CACHE_LINE * row_tiles)
     else:
         packing = None if in_place else Packing(unit.b_type, unit.group, nr)
-    if (
-        AHEAD_A
-        and a.rows_are_dense
-        and m * k * a.type.size > target.l2 // 4
-        and nc >= 2 * nr
-        and problem.m >= MANY_ROWS
-    ):
+    if a.rows_are_dense and m * k * a.type.size > target.l2 // 4 and nc >= 2 * nr and problem.m >= MANY_ROWS:
         a_ahead = ceil_div(height, nc // nr)
     chosen = Schedule(
         unit=unit,

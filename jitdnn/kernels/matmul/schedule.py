@@ -36,6 +36,7 @@ class Schedule:
     unroll: int
     shortens: bool = False  # M is split evenly, into tiles of MR and MR - 1
     leftovers: tuple[int, ...] = ()  # or the last rows are staged in a tile of the least such height
+    overlaps: bool = False  # a tile is finished during the next one
     b_ahead: int = 0  # cache lines of B's next block to fetch in each pass of the inner loop
     a_ahead: int = 0  # rows of the next MR that each tile fetches
 
