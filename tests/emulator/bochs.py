@@ -15,7 +15,7 @@ _LONGEST_LOAD = 4096  # loadmem puts every further 4 KiB of a file at the same a
 _PATIENCE = 300  # seconds of silence before a kernel is taken to loop for ever
 _CONFIGURATION = f"""
 memory: guest={MEMORY >> 20}, host={MEMORY >> 20}, block_size=1024
-cpu: model=sapphire_rapids, count=1, ips=1000000000, reset_on_triple_fault=0
+cpu: model=sapphire_rapids, add_features=amx_fp16, count=1, ips=1000000000, reset_on_triple_fault=0
 romimage: file=rom
 vgaromimage: file="{ROOT}/usr/share/vgabios/vgabios.bin"
 display_library: term

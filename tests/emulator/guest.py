@@ -34,7 +34,7 @@ _REQUEST = ("KERNEL", "BUFFERS", "TASK", "TASK_BYTES", "TASK_COUNT", "SCRATCH", 
 _REPLY = ("VECTOR", "INSTRUCTION", "ADDRESS", "CLOBBERED", "IN_USE", "MXCSR")
 _NO_FAULT = 255
 _FAULTS = {6: "invalid instruction", 13: "general protection fault", 14: "page fault"}
-_UPPER_HALVES, _TILES = 0x44, 0x60000  # bits of XINUSE
+_UPPER_HALVES, _TILES = 0x44, 0x20000  # bits of XINUSE; Bochs does not clear the one for tile data
 
 
 class KernelFault(AssertionError):
