@@ -1,10 +1,11 @@
-"""The arguments of the elementwise functions, checked, as a `Call`. Each takes its public twin's, in order."""
+"""Checks the elementwise functions' arguments into a `Call`. Each takes its public twin's, in order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -37,7 +38,7 @@ DType = npt.DTypeLike | None
 _FLOATS = (F16, BF16, F32)
 
 
-def fma(a: object, b: object, c: object, ftz: object, sat: object, relu: object, *rest: object) -> Call:
+def fma(a: object, b: object, c: object, ftz: object, sat: object, relu: object, *rest: Any) -> Call:
     function = Fma("fma", **_flags(ftz=ftz, sat=sat, relu=relu))
     if function.sat and function.relu:
         raise ValueError("sat and relu cannot be combined: sat already clamps at 0")
@@ -45,13 +46,13 @@ def fma(a: object, b: object, c: object, ftz: object, sat: object, relu: object,
 
 
 def extreme(
-    name: str, a: object, b: object, ftz: object, propagate_nan: object, xorsign_abs: object, *rest: object
+    name: str, a: object, b: object, ftz: object, propagate_nan: object, xorsign_abs: object, *rest: Any
 ) -> Call:
     function = Extreme(name, **_flags(ftz=ftz, propagate_nan=propagate_nan, xorsign_abs=xorsign_abs))
     return _bind_floats(function, {"a": a, "b": b}, *rest)
 
 
-def unary(name: str, x: object, ftz: object, *rest: object) -> Call:
+def unary(name: str, x: object, ftz: object, *rest: Any) -> Call:
     return _bind_floats((Exp2 if name == "exp2" else Sign)(name, **_flags(ftz=ftz)), {"x": x}, *rest)
 
 

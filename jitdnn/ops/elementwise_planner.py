@@ -13,9 +13,9 @@ from ..kernels.nest import Axis
 from ..kernels.target import PAGE
 from .arrays import Layout
 from .machine import machine
+from .matmul_planner import _LONG_CALL_CYCLES
 from .plan import Plan, kernel
 
-_LONG_CALL_CYCLES = 50_000  # below this, handing the GIL over costs more than holding it
 _MOST_CACHED_BYTES = 32 << 20  # a larger last-level cache is shared by many cores, and no faster than memory
 
 
@@ -48,14 +48,14 @@ def _describe(loop: Loop, walk: Walk, elements: int, streams: bool) -> Iterator[
     modifiers = f" with {', '.join(function.modifiers)}" if function.modifiers else ""
     names = ", ".join(element.numpy_name for element in types.inputs)
     yield f"problem: {function.name}{modifiers}, on {elements} elements of {names}, to {types.out.numpy_name}"
-    odd = "; rounded to odd there, so that the result is rounded once"
-    yield (
-        f"lanes: {lanes.numpy_name} in {loop.level.vector_bytes * 8}-bit registers, {loop.step} elements a step"
-        + odd * (isinstance(function, Fma) and lanes is not types.out)
-    )
+    bits = 8 * loop.level.vector_bytes
+    yield f"lanes: {lanes.numpy_name} in {bits}-bit registers, {loop.step} elements a step"
+    if isinstance(function, Fma) and lanes is not types.out:
+        yield "rounding: to odd in the lanes, so that the result is as if rounded once"
     *accesses, result = (access.value for access in loop.accesses)
     if elements:
-        yield f"rows: {elements // walk.row.length} of {walk.row.length}; inputs {', '.join(accesses)}; result {result}"
+        length = walk.row.length
+        yield f"rows: {elements // length} of {length}; inputs {', '.join(accesses)}; result {result}"
     if streams:
         yield "stores: past the caches, which the result would not fit in"
 

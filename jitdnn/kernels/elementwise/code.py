@@ -38,7 +38,7 @@ _LEAST_STREAMED_BYTES = 16
 class Access(Enum):
     """How an operand lies along the row."""
 
-    DENSE = "side by side"
+    DENSE = "contiguous"
     REPEATED = "repeated"
     STRIDED = "strided"
 
