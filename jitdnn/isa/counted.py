@@ -12,7 +12,7 @@ def copy_elements(
     count: Gpr | Mem,
     strides: tuple[int | Mem, int | Mem],
 ) -> None:
-    """One at a time, which is as fast as a gather or a scatter. The strides are the target's and the source's."""
+    """One at a time, which is as fast as a gather or a scatter. The target's stride comes first."""
     with asm.scope():
         writer, reader, element = asm.pointer(target), asm.pointer(source), asm.gpr()
         with asm.loop(count):

@@ -7,12 +7,12 @@ that are only in the record cost no new code.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from ..isa.assembler import ARGUMENTS, Assembler
-from ..isa.operands import Mem
+from ..isa.operands import Gpr, Mem
 
 Cursors = tuple[Mem, ...]  # a stack slot for each buffer, holding an address inside it
 Strides = Sequence[int | Mem]
@@ -66,6 +66,13 @@ class Nest:
         """One of the kernel's own words in the record."""
         return self._axis(self._rank) + 8 * index
 
+    def in_scratch(self, offset: int) -> Mem:
+        """A new slot with an address in scratch."""
+        slot = self._asm.slot()
+        with self._asm.scope():
+            self._asm.mov(slot, self._asm.pointer(self.scratch + offset))
+        return slot
+
     @contextmanager
     def axes(self) -> Iterator[Cursors]:
         """Runs the block at every point of the record's axes."""
@@ -114,6 +121,33 @@ def each_width(asm: Assembler, columns: Mem, width: int, n: int, emit: Callable[
                 emit(n % width)
 
 
+def each_count(
+    asm: Assembler, left: Mem | Gpr, totals: Iterable[int], most: int, emit: Callable[[int], None]
+) -> None:
+    """Runs `emit(min(left, most))`, where `left` began as one of `totals` and has gone down by `most`s."""
+    counts = {count for total in totals for count in (min(total, most), total % most) if count}
+    *rest, largest = sorted(counts) or [most]
+    done = asm.label("done")
+    for count in rest:
+        with asm.when(left, "e", count):
+            emit(count)
+            asm.jump(done)
+    with asm.scope():
+        emit(largest)
+    asm.place(done)
+
+
+def at_most(asm: Assembler, value: Mem, most: int) -> Mem:
+    """A new slot with the smaller of the two."""
+    slot = asm.slot()
+    with asm.scope():
+        count = asm.gpr(most)
+        asm.cmp(count, value)
+        asm.cmovg(count, value)
+        asm.mov(slot, count)
+    return slot
+
+
 class Span:
     """An axis of known length that is cut into blocks at run time, such as K into blocks of KC.
 
@@ -134,6 +168,10 @@ class Span:
     def last(self) -> int:
         """The length of the last block."""
         return (self.total - 1) % self.block + 1 if self.total else 0
+
+    def length(self) -> int | Mem:
+        """Of the current block."""
+        return self.total if self._left is None else at_most(self._asm, self._left, self.block)
 
     @contextmanager
     def blocks(self, at: Cursors, strides: Strides) -> Iterator[Cursors]:

@@ -13,8 +13,7 @@ from ..kernels.nest import Axis
 from ..kernels.target import PAGE
 from .arrays import Layout
 from .machine import machine
-from .matmul_planner import _LONG_CALL_CYCLES
-from .plan import Plan, kernel
+from .plan import LONG_CALL_CYCLES, Plan, kernel
 
 _MOST_CACHED_BYTES = 32 << 20  # a larger last-level cache is shared by many cores, and no faster than memory
 
@@ -35,7 +34,7 @@ def plan_elementwise(
         and elements * out.type.size >= min(machine().processor.caches.l3 // 2, _MOST_CACHED_BYTES)
     )
     shares = tasks.shares(loop, walk, streams, threads) if elements else []
-    is_long = elements * tasks.cycles_per_element(loop, walk) > _LONG_CALL_CYCLES
+    is_long = elements * tasks.cycles_per_element(loop, walk) > LONG_CALL_CYCLES
 
     def notes() -> list[str]:
         return [*_describe(loop, walk, elements, streams), *_passed_over(loop)]

@@ -16,10 +16,9 @@ from ..kernels.pack import Packing
 from ..kernels.postops import PostOp
 from .arrays import Layout, Shape
 from .machine import machine
-from .plan import Plan, kernel
+from .plan import LONG_CALL_CYCLES, Plan, kernel
 from .precision import Precision, Size
 
-_LONG_CALL_CYCLES = 50_000  # below this, handing the GIL over costs more than holding it
 _FEW_COLUMNS = 4
 
 
@@ -106,7 +105,7 @@ def plan_matmul(
         shares,
         lambda: [*_describe(choice), *choice.passed_over()],
         (1, 0) if choice.is_mirrored else (0, 1),
-        choice.cycles * math.prod(shapes.result) > _LONG_CALL_CYCLES,
+        choice.cycles * math.prod(shapes.result) > LONG_CALL_CYCLES,
     )
 
 

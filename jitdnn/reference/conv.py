@@ -1,4 +1,4 @@
-"""Convolution, as one matrix product for each tap of the filter."""
+"""Convolution, as one matrix product for each tap of the filter, or for each pixel if those are fewer."""
 
 import itertools
 import math
@@ -13,6 +13,7 @@ from .postops import Step, apply_chain
 Window = Sequence[tuple[int, int, int]]  # each spatial axis's stride, dilation and padding before
 
 _PART_ELEMENTS = 1 << 20  # the result is made in parts, so that float64 copies stay small
+_TAPS_PER_PIXEL = 16  # with more, the loop in Python is over pixels
 
 
 def conv(
@@ -27,13 +28,15 @@ def conv(
 ) -> None:
     """Fills `out`. Every image is (N, C, *spatial). Multiplies in float64, which is exact for integers."""
     groups = x.shape[1] // w.shape[1] if w.size else 1
-    grouped = w.reshape(groups, w.shape[0] // groups, *w.shape[1:])
-    filters = np.ascontiguousarray(np.moveaxis(grouped, (0, 1, 2), (-3, -2, -1)), np.float64)
+    filters, add_up = w.reshape(groups, w.shape[0] // groups, *w.shape[1:]), _sums_by_pixel
+    if math.prod(w.shape[2:]) <= _TAPS_PER_PIXEL * math.prod(out.shape[2:]):
+        filters = np.ascontiguousarray(np.moveaxis(filters, (0, 1, 2), (-3, -2, -1)), np.float64)
+        add_up = _sums_by_tap
     lengths = out.shape[:1] + out.shape[2:]
     with np.errstate(all="ignore"):
         for part in _parts(lengths, max(x.shape[1], out.shape[1], 1)) if out.size else ():
             images, *pixels = (slice(side.start, side.stop) for side in part)
-            total = _sums(x[images], filters, window, zero_point, part[1:]).swapaxes(0, 1)
+            total = add_up(x[images], filters, window, zero_point, part[1:]).swapaxes(0, 1)
             total = total.astype(np.int64) if sums.kind == "i" else total  # so that int32 wraps around
             place = (images, slice(None), *pixels)
             values = apply_chain(total.astype(sums), chain, [array[place] for array in arrays])
@@ -48,27 +51,23 @@ def _parts(lengths: Sequence[int], channels: int) -> Iterator[tuple[range, ...]]
     return itertools.product(*sides)
 
 
-def _taps(
-    inputs: int, outputs: range, taps: int, steps: tuple[int, int, int]
-) -> Iterator[tuple[int, slice, slice]]:
-    """Along one axis, each tap that meets the input, with the outputs for which it does and their inputs."""
-    stride, dilation, before = steps
-    for tap in range(taps):
-        first = outputs.start * stride + tap * dilation - before
-        start, stop = max(0, -(first // stride)), min(len(outputs), -((first - inputs) // stride))
+def _runs(inputs: int, firsts: range, count: int, step: int) -> Iterator[tuple[int, slice, slice]]:
+    """A run of `count` places, `step` apart, starts at each of `firsts`. For those that meet the input:
+    the run's index, the places in it that do, and their inputs.
+    """
+    for index, first in enumerate(firsts):
+        start, stop = max(0, -(first // step)), min(count, -((first - inputs) // step))
         if start < stop:
-            yield (
-                tap,
-                slice(start, stop),
-                slice(first + start * stride, first + (stop - 1) * stride + 1, stride),
-            )
+            yield index, slice(start, stop), slice(first + start * step, first + (stop - 1) * step + 1, step)
 
 
-def _sums(x: Array, filters: Array, window: Window, zero_point: int, part: Sequence[range]) -> Array:
+def _sums_by_tap(x: Array, filters: Array, window: Window, zero_point: int, part: Sequence[range]) -> Array:
     """(O, N, *spatial). `filters` is (*taps, groups, outputs, inputs)."""
     *taps, groups, outputs, inputs = filters.shape
-    total = np.zeros((groups * outputs, len(x), *map(len, part)))
-    axes = map(_taps, x.shape[2:], part, taps, window)
+    total, axes = np.zeros((groups * outputs, len(x), *map(len, part))), []
+    for size, side, count, (stride, dilation, before) in zip(x.shape[2:], part, taps, window, strict=True):
+        first = side.start * stride - before
+        axes.append(_runs(size, range(first, first + count * dilation, dilation), len(side), stride))
     for combination in itertools.product(*axes) if inputs else ():
         tap, targets, sources = zip(*combination, strict=True)
         pixels = x[(..., *sources)].swapaxes(0, 1).astype(np.float64, order="C")
@@ -78,3 +77,19 @@ def _sums(x: Array, filters: Array, window: Window, zero_point: int, part: Seque
         products = multiply(filters[tap], pixels.reshape(groups, inputs, -1))
         total[(..., *targets)] += products.reshape(-1, *pixels.shape[1:])
     return total
+
+
+def _sums_by_pixel(x: Array, filters: Array, window: Window, zero_point: int, part: Sequence[range]) -> Array:
+    """(O, N, *spatial). `filters` is (groups, outputs, inputs, *taps). einsum widens a little at a time."""
+    groups, outputs, inputs, *taps = filters.shape
+    total, axes = np.zeros((groups, outputs, len(x), *map(len, part))), []
+    for size, side, count, (stride, dilation, before) in zip(x.shape[2:], part, taps, window, strict=True):
+        firsts = range(side.start * stride - before, side.stop * stride - before, stride)
+        axes.append(_runs(size, firsts, count, dilation))
+    grouped, summed = x.reshape(len(x), groups, inputs, *x.shape[2:]), "cdhw"[: 1 + len(taps)]
+    for combination in itertools.product(*axes):
+        pixel, live, sources = zip(*combination, strict=True)
+        weights, patch = filters[(..., *live)], grouped[(..., *sources)]
+        patch = patch.astype(np.float64) - zero_point if zero_point else patch
+        total[(..., *pixel)] = np.einsum(f"go{summed},ng{summed}->gon", weights, patch, dtype=np.float64)
+    return total.reshape(-1, *total.shape[2:])

@@ -58,7 +58,7 @@ def apply_chain(x: Array, chain: Sequence[Step], arrays: Sequence[Array]) -> Arr
             if name in ("add", "mul"):
                 parameters = [next(remaining)]
             stays_whole = x.dtype.kind == "i" and _is_whole(name, parameters)
-            lanes = x.dtype if stays_whole or x.dtype.kind == "f" else np.dtype(np.float32)
+            lanes: np.dtype[Any] = x.dtype if stays_whole or x.dtype.kind == "f" else np.dtype(np.float32)
             wide = np.int64 if stays_whole else np.float64
             if stays_whole and name == "clip":
                 parameters = list(np.clip(parameters, np.iinfo(lanes).min, np.iinfo(lanes).max))

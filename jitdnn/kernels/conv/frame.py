@@ -20,10 +20,10 @@ from ...isa.assembler import Assembler
 from ...isa.operands import Gpr, Mem, Vec
 from ...isa.vector import Vectors
 from ..epilogue import Epilogue
-from ..nest import Cursors, Nest, fork, repeat, step
+from ..nest import Cursors, Nest, at_most, each_count, fork, repeat, step
 from ..target import ceil_div
 from .blocks import Blocking, Staged, Word
-from .staging import at_most, each_count, stage_in, stage_out
+from .staging import stage_in, stage_out
 
 POINTER = 8
 _LONGEST_INLINE_CHAIN = 4
@@ -49,13 +49,6 @@ class Frame:
         self.epilogue = Epilogue((), (), staged_out.image.row) if staged_out else blocking.epilogue
         self.weights, self._x, self._results = self.nest.scratch + 0, self.nest.scratch + 0, Cursors()
 
-    def scratch(self, offset: int) -> Mem:
-        """A new slot with an address in scratch."""
-        slot = self.asm.slot()
-        with self.asm.scope():
-            self.asm.mov(slot, self.asm.pointer(self.nest.scratch + offset))
-        return slot
-
     def _sides(self, pixels: Word, channels: Word) -> list[Mem]:
         return [self.nest.word(word) for word in (Word.IMAGES, pixels, pixels + 1, pixels + 2, channels)]
 
@@ -67,10 +60,10 @@ class Frame:
         with self.nest.axes() as (x, self.weights, *results), self.asm.scope():
             self._x, self._results = x, tuple(results)
             if staged := blocking.staged_x:
-                self._x = self.scratch(staged.at)
+                self._x = self.nest.in_scratch(staged.at)
                 stage_in(vec, self._x, staged, x, blocking.x, self._sides(Word.INPUTS, Word.INPUT_CHANNELS))
             if staged := blocking.staged_out:
-                self._results = (self.scratch(staged.at),)
+                self._results = (self.nest.in_scratch(staged.at),)
             yield
             if staged:
                 self._unstage(staged, tuple(results))

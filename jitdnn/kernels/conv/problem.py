@@ -39,6 +39,11 @@ class Extent:
         """From the first input that so many neighbouring outputs read to the last, padding included."""
         return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether any output reads outside the input."""
+        return self.before > 0 or self.span(self.outputs) > self.inputs
+
     def live_outputs(self, tap: int) -> range:
         """The outputs for which a tap falls inside the input."""
         first = self.source(0, tap)
@@ -55,6 +60,11 @@ class Image:
     batch_stride: int
     channel_stride: int  # that of a dense array, if there is one channel
     strides: Triple
+
+    @property
+    def all_strides(self) -> tuple[int, ...]:
+        """Images, depth, height and width."""
+        return self.batch_stride, *self.strides
 
     @property
     def channels_are_dense(self) -> bool:

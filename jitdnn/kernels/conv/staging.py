@@ -5,45 +5,18 @@ transposed in registers. The image itself is thus read and written along its row
 there too, so that a residual in the result's own layout is read as whole vectors.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from ...isa import convert
 from ...isa.assembler import Assembler
-from ...isa.operands import Gpr, Mem
+from ...isa.operands import Mem
 from ...isa.shuffle import interleave
 from ...isa.vector import Vectors
 from ..epilogue import Epilogue
-from ..nest import Cursors, fork, repeat, step
+from ..nest import Cursors, at_most, each_count, fork, repeat, step
 from .blocks import Staged
 from .problem import Image
-
-
-def each_count(
-    asm: Assembler, left: Mem | Gpr, totals: Iterable[int], most: int, emit: Callable[[int], None]
-) -> None:
-    """Runs `emit(min(left, most))`, where `left` began as one of `totals` and has gone down by `most`s."""
-    counts = {count for total in totals for count in (min(total, most), total % most) if count}
-    *rest, largest = sorted(counts) or [most]
-    done = asm.label("done")
-    for count in rest:
-        with asm.when(left, "e", count):
-            emit(count)
-            asm.jump(done)
-    with asm.scope():
-        emit(largest)
-    asm.place(done)
-
-
-def at_most(asm: Assembler, value: Mem, most: int) -> Mem:
-    """A new slot with the smaller of the two."""
-    slot = asm.slot()
-    with asm.scope():
-        count = asm.gpr(most)
-        asm.cmp(count, value)
-        asm.cmovg(count, value)
-        asm.mov(slot, count)
-    return slot
 
 
 def _transpose(vec: Vectors, target: Mem, target_pitch: int, source: Mem, source_pitch: int) -> None:
@@ -53,43 +26,44 @@ def _transpose(vec: Vectors, target: Mem, target_pitch: int, source: Mem, source
             vec.asm.vmovups(target + index * target_pitch, row)
 
 
-def _each_square(
-    vec: Vectors,
+def each_square(
+    asm: Assembler,
+    side: int,
     at: Cursors,
     images: Sequence[Image],
-    staged: Staged,
     sides: Sequence[Mem],
     emit: Callable[[Cursors, Mem, Mem], None],
+    joins_rows: bool = False,
 ) -> None:
     """`sides` are images, depth, height, width and channels. `emit` gets the channels and pixels left."""
-    asm, (batch, depth, height, width, channels) = vec.asm, sides
+    batch, depth, height, width, channels = sides
     with asm.scope(), ExitStack() as loops:
-        for side in (depth, height, width):
-            loops.enter_context(asm.when(side, "g", 0))
+        for length in (depth, height, width):
+            loops.enter_context(asm.when(length, "g", 0))
         run = asm.slot(width)
-        if staged.joins_rows:
+        if joins_rows:
             with asm.scope():
                 pixels = asm.gpr(width)
                 asm.imul(pixels, height)
                 asm.mov(run, pixels)
         at = loops.enter_context(repeat(asm, at, batch, [image.batch_stride for image in images]))
-        across = [vec.lanes * image.channel_stride for image in images]
+        across = [side * image.channel_stride for image in images]
         at, channels_left = fork(asm, at, across), asm.slot(channels)
         with asm.while_(channels_left, "g", 0):
             planes, rows, along = zip(*(image.strides for image in images), strict=True)
-            along = tuple(vec.lanes * stride for stride in along)
+            along = tuple(side * stride for stride in along)
             with (
                 repeat(asm, at, depth, planes) as plane,
-                repeat(asm, plane, 1 if staged.joins_rows else height, rows) as row,
+                repeat(asm, plane, 1 if joins_rows else height, rows) as row,
             ):
                 square, pixels_left = fork(asm, row, along), asm.slot(run)
                 with asm.while_(pixels_left, "g", 0):
                     with asm.scope():
                         emit(square, channels_left, pixels_left)
                     step(asm, square, along)
-                    asm.sub(pixels_left, vec.lanes)
+                    asm.sub(pixels_left, side)
             step(asm, at, across)
-            asm.sub(channels_left, vec.lanes)
+            asm.sub(channels_left, side)
 
 
 def stage_in(vec: Vectors, target: Mem, staged: Staged, source: Mem, x: Image, sides: Sequence[Mem]) -> None:
@@ -113,7 +87,7 @@ def stage_in(vec: Vectors, target: Mem, staged: Staged, source: Mem, x: Image, s
     with asm.scope():
         asm.comment("stage the window with channels last")
         square = asm.slot(size=vec.lanes * vec.bytes)
-        _each_square(vec, (source, target), (x, staged.image), staged, sides, copy)
+        each_square(asm, vec.lanes, (source, target), (x, staged.image), sides, copy, staged.joins_rows)
 
 
 def stage_out(
@@ -141,4 +115,4 @@ def stage_out(
     with asm.scope():
         asm.comment("transpose the staged sums, and finish them")
         square = asm.slot(size=vec.lanes * vec.bytes)
-        _each_square(vec, (source, *at), (staged.image, *results), staged, sides, finish)
+        each_square(asm, vec.lanes, (source, *at), (staged.image, *results), sides, finish, staged.joins_rows)

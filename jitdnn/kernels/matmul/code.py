@@ -59,7 +59,7 @@ class _Matmul:
         self.epilogue = corrected(plan.epilogue) if plan.corrects else plan.epilogue
         self.depth = Span(asm, plan.k, plan.kc)
         self.block_columns = asm.slot()
-        self.partial_sums = asm.slot()  # the next tile's
+        self.partial_sums: Mem  # the next tile's, if K is cut
         self.b_ahead = asm.slot()  # the part of B's next block that this row of tiles fetches
         self.backlog = None
         if plan.overlaps:
@@ -89,11 +89,6 @@ class _Matmul:
                     asm.advance(left, -plan.nc)
         return asm.finish()
 
-    def _scratch(self, cursor: Mem, offset: int) -> Mem:
-        with self.asm.scope():
-            self.asm.mov(cursor, self.asm.pointer(self.nest.scratch + offset))
-        return cursor
-
     def _each_tile(self, at: Cursors, strides: Sequence[int], emit: Callable[[Cursors, int], None]) -> None:
         """Goes across the block, with `emit(cursors, columns)`."""
         asm, plan = self.asm, self.plan
@@ -120,13 +115,13 @@ class _Matmul:
                 asm.advance(self.b_ahead, b_at)
             if plan.packing and plan.packs_b:
                 asm.comment(f"pack up to {self.depth.block} x {plan.nc} of B as {plan.packing.type}")
-                packed = self._scratch(asm.slot(), plan.packed_b_at)
+                packed = self.nest.in_scratch(plan.packed_b_at)
                 pack_block(asm, plan.packing, b, (b_at, packed), self.block_columns, plan.n, self.depth)
                 b_at = packed
             if plan.corrects:
                 rest.insert(0, self._corrections(b_at))
             if self.depth.is_cut:
-                self._scratch(self.partial_sums, plan.partial_sums_at)
+                self.partial_sums = self.nest.in_scratch(plan.partial_sums_at)
             self._rows((a_at, b_at, *rest))
             if self.backlog:
                 self.backlog.clear()
@@ -134,7 +129,7 @@ class _Matmul:
     def _corrections(self, b_at: Mem) -> Mem:
         asm, plan, factor = self.asm, self.plan, self.nest.word(ZERO_POINT_FACTOR)
         asm.comment("sum B's columns, for the zero point")
-        corrections = self._scratch(asm.slot(), plan.corrections_at)
+        corrections = self.nest.in_scratch(plan.corrections_at)
 
         def tile(at: Cursors, columns: int) -> None:
             write_corrections(self.vec, self.unit, at[0], at[1], self._weights(columns), self.depth, factor)

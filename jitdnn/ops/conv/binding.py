@@ -143,9 +143,9 @@ def bind_conv(options: Options, x: Array, filters: Filters, out: object, post_ar
         is_empty,
     )
     choice = choose(operands, Layout.contiguous(stored, filters.geometry.result(image.shape)))
-    if choice is None:
-        return call.Call(REFERENCE, (), result, shape, stored, plan_conv, (), compute, 2)
     inputs: list[Array | Callable[[], Array]]
-    inputs = [x, partial(filters.packed, choice.packing, precision.level, threads), *buffers]
+    inputs = [x, filters.plain, *buffers]
+    if choice.packing:
+        inputs[1] = partial(filters.packed, choice.packing, precision.level, threads)
     key = operands, choice, threads
     return call.Call(precision.level, inputs, result, shape, stored, plan_conv, key, compute, 2)

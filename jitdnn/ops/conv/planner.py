@@ -6,19 +6,20 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ...kernels.conv.depthwise.schedule import DEPTHWISE
+from ...kernels.conv.direct.schedule import DIRECT
 from ...kernels.conv.method import Declined, FilterPacking, Implementation, Request
+from ...kernels.conv.pointwise import POINTWISE
 from ...kernels.conv.problem import Extent, Filter, Image, Problem
 from ...kernels.conv.winograd.schedule import WINOGRAD
 from ...kernels.postops import PostOp
 from ..arrays import Layout, Shape
 from ..machine import machine
-from ..matmul_planner import _LONG_CALL_CYCLES
-from ..plan import Plan, kernel
+from ..plan import LONG_CALL_CYCLES, Plan, kernel
 from ..precision import Precision, Size, sum_type
 from .geometry import Geometry
 
 # The first that accepts a problem gets it.
-IMPLEMENTATIONS: tuple[Implementation, ...] = (WINOGRAD, DEPTHWISE)
+IMPLEMENTATIONS: tuple[Implementation, ...] = (WINOGRAD, DEPTHWISE, POINTWISE, DIRECT)
 
 
 def _three(values: Shape, absent: int) -> Shape:
@@ -97,20 +98,21 @@ class Operands:
 
 class Choice(NamedTuple):
     implementation: Implementation
-    packing: FilterPacking
+    packing: FilterPacking | None
     passed_over: tuple[str, ...]
 
 
 @lru_cache(512)
-def choose(operands: Operands, result: Layout) -> Choice | None:
+def choose(operands: Operands, result: Layout) -> Choice:
     request = operands.request(result)
     passed_over: list[str] = []
     for implementation in IMPLEMENTATIONS:
         answer = implementation.accept(request)
         if not isinstance(answer, Declined):
             return Choice(implementation, answer, tuple(passed_over))
-        passed_over.append(f"passed over {implementation.name}: {answer.reason}")
-    return None
+        reason = answer.reason
+        passed_over.append(f"passed over {implementation.name}: {reason}")
+    raise ValueError(reason)
 
 
 def plan_conv(operands: Operands, choice: Choice, threads: int, out: Layout) -> Plan:
@@ -122,14 +124,15 @@ def plan_conv(operands: Operands, choice: Choice, threads: int, out: Layout) -> 
     def notes() -> list[str]:
         problem, uses_dot_unit = request.problem, choice.implementation is not DEPTHWISE
         units = precision.passed_over(problem.x.type, problem.w.type, product_size(problem))
-        lines = [*_describe(problem, len(out.shape) - 2), *method.notes(), *choice.passed_over]
+        lines = [*_describe(problem, len(out.shape) - 2, choice), *method.notes(), *choice.passed_over]
         return [*lines, *units] if uses_dot_unit else lines
 
     chosen, shares = kernel(method.generate, method.schedule), [] if operands.is_empty else method.shares
-    return Plan(precision.level, chosen, shares, notes, is_long=method.cycles > _LONG_CALL_CYCLES)
+    order = (1, 0) if method.is_mirrored else ()
+    return Plan(precision.level, chosen, shares, notes, order, method.cycles > LONG_CALL_CYCLES)
 
 
-def _describe(problem: Problem, rank: int) -> Iterator[str]:
+def _describe(problem: Problem, rank: int, choice: Choice) -> Iterator[str]:
     def sizes(name: str) -> str:
         return "x".join(str(getattr(axis, name)) for axis in problem.axes[-rank:])
 
@@ -141,6 +144,7 @@ def _describe(problem: Problem, rank: int) -> Iterator[str]:
         f"dilation {sizes('dilation')}"
     )
     remedy = "on every call; if it is constant, jitdnn.Conv(w) packs it once"
-    yield f"w: packed {'once' if problem.packs_once else remedy}"
+    if choice.packing:
+        yield f"w: packed {'once' if problem.packs_once else remedy}"
     if problem.chain:
         yield f"fused: {', '.join(map(str, problem.chain))}"

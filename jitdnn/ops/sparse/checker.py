@@ -3,13 +3,13 @@
 from functools import lru_cache
 
 from ...isa.levels import REFERENCE, Level
-from ...isa.types import S32
+from ...isa.types import F64, S32
 from ...kernels.sparse import check
 from ..arrays import Array, Layout, Shape
 from ..call import Call, LazyDispatcher
 from ..machine import machine
 from ..plan import Plan, kernel
-from .formats import Compressed, check_contents
+from .formats import Parts, as_indices, check_contents, checked
 
 _LONG_CALL_INDICES = 200_000
 
@@ -37,18 +37,20 @@ def _no_reference() -> Array:
     raise AssertionError("without generated code, `verify` checks in numpy")
 
 
-def _bind(indices: Array, indptr: Array, limit: int, out: None) -> Call:
-    level = machine().best
+def _bind(given_indices: object, given_indptr: object, shape: Shape, by_rows: bool, out: None) -> Call:
+    indices, indptr = as_indices(given_indices, "indices"), as_indices(given_indptr, "indptr")
+    if not len(indptr):
+        raise ValueError("indptr has length 0, but must at least hold a 0")
+    level, limit = machine().best, shape[-1 if by_rows else 0]
     key = level, indices.itemsize, indptr.itemsize, len(indices), len(indptr) - 1, limit
     return Call(level, [indices, indptr], out, (1,), S32, _plan, key, _no_reference, 2)
 
 
-_is_malformed = LazyDispatcher(_bind, out_at=3)
+_is_malformed = LazyDispatcher(_bind, out_at=4)
 
 
-def verify(matrix: Compressed) -> None:
-    if (
-        machine().best is REFERENCE
-        or _is_malformed.call(matrix.indices, matrix.indptr, interned((matrix.limit,))[0], None)[0]
-    ):
-        check_contents(matrix)
+def verify(parts: Parts) -> None:
+    """Checks the indices' values. The arrays' lengths are left to `checked`, which need not be repeated."""
+    _, indices, indptr, shape, by_rows = parts
+    if machine().best is REFERENCE or _is_malformed.call(indices, indptr, interned(shape), by_rows, None)[0]:
+        check_contents(checked(parts, F64))

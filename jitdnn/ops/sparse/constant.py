@@ -5,53 +5,65 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from itertools import pairwise
 
-from ...isa.types import F64
+from ...isa.types import F64, Type
 from ...kernels.sparse import schedule
 from ...kernels.sparse.unrolled import Pattern
 from ...runtime.cache import Cache
-from ..arrays import Array, Layout, numpy_type
+from ..arrays import Array, Layout, converted, is_untyped, numpy_type
 from ..machine import machine
 from ..options import Options
 from ..plan import Plan
 from .analysis import profile
 from .checker import verify
 from .csr import Prepared
-from .formats import Compressed, compressed
+from .formats import Compressed, checked, parts_of
 from .layout import Contents, lay_out
 from .planner import Product, plan_stream, plan_unrolled
 
-_LAYOUTS_KEPT = 4  # each holds all the entries, and suits some widths of the dense operand
+# Each layout holds all the entries, and suits some widths of the dense operand. A dozen suit every width.
+_LAYOUT_BYTES_KEPT = 256 << 20
+_FEWEST_LAYOUTS_KEPT = 4
 
 
 class ConstantSparse(Prepared):
     """A checked and sorted copy. How it is laid out depends on the dense operand, so waits for a call."""
 
     def __init__(self, options: Options, value: object, on_left: bool) -> None:
-        given = compressed(value, F64, on_left)
+        parts = parts_of(value, on_left)
+        given = checked(parts, F64)
         if not on_left:
             options.check_columns(given.shape[1] if len(given.shape) > 1 else 1)
         copy = Compressed(given.data.copy(), given.indices.copy(), given.indptr.copy(), *given[3:])
         verify(copy)
         self.matrix = matrix = copy.sorted() if copy.lines_are_outputs(on_left) else copy.flipped()
+        self._is_untyped = is_untyped(parts[0])
         self._profile = profile(matrix)
-        self._layouts: Cache[tuple[Array, Contents]] = Cache(_LAYOUTS_KEPT)
+        size = matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
+        self._layouts: Cache[tuple[Array, Contents]] = Cache(
+            max(_FEWEST_LAYOUTS_KEPT, _LAYOUT_BYTES_KEPT // size)
+        )
         self._pattern: Pattern | None = None
         if len(matrix.data) + len(matrix.indptr) <= schedule.MOST_UNROLLED_INSTRUCTIONS:
             rows = pairwise(matrix.indptr)
             self._pattern = tuple(tuple(matrix.indices[start:end].tolist()) for start, end in rows)
 
+    def beside(self, other: Type) -> Compressed:
+        """The matrix, whose values take the dense operand's type if they were given as a list."""
+        matrix = self.matrix
+        return matrix._replace(data=converted(matrix.data, other, "data")) if self._is_untyped else matrix
+
     def prepared(
-        self, product: Product, out: Layout
+        self, matrix: Compressed, product: Product, out: Layout
     ) -> tuple[Array, Callable[..., Plan], tuple[Hashable, ...]]:
-        """The kernel's buffer, its planner, and the planner's arguments, which suit any layout of `out`."""
+        """For what `beside` gave: the kernel's buffer, its planner, and arguments that suit any `out`."""
         problem, target = product.problem(out), machine().target(product.level)
         chosen = schedule.by_rows(problem, self._profile, target)
         if self._pattern:
             unrolled = schedule.unrolled(problem, self._profile, target, self._pattern)
             if unrolled and unrolled.cycles(problem) < chosen.cycles(problem):
-                values = self.matrix.data.astype(numpy_type(product.sums))
+                values = matrix.data.astype(numpy_type(product.sums))
                 return values, plan_unrolled, (product, unrolled, self._pattern)
         blocking, parts = chosen.blocking, schedule.row_parts(problem, chosen, product.threads)
-        form = blocking.sums, blocking.height, blocking.depth or problem.k, blocking.panel, parts
-        buffer, contents = self._layouts.get(form, lambda: lay_out(self.matrix, blocking, parts))
-        return buffer, plan_stream, (product, chosen, len(self.matrix.data), contents)
+        form = matrix.type, blocking.sums, blocking.height, blocking.depth or problem.k, blocking.panel, parts
+        buffer, contents = self._layouts.get(form, lambda: lay_out(matrix, blocking, parts))
+        return buffer, plan_stream, (product, chosen, len(matrix.data), contents)

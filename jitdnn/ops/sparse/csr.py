@@ -1,5 +1,7 @@
 """`CSR`, and how a sparse operand is told from a dense one."""
 
+from __future__ import annotations
+
 import sys
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -23,6 +25,22 @@ class CSR:
     indptr: npt.ArrayLike
     shape: tuple[int, int]
 
+    @property
+    def T(self) -> Transposed:
+        """The transpose, as an operand: the same arrays, read as compressed columns."""
+        return Transposed(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Transposed:
+    """What `CSR.T` gives."""
+
+    T: CSR
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.T.shape[::-1]
+
 
 class Prepared:
     """The base of a sparse operand that is a primitive's constant."""
@@ -32,11 +50,12 @@ class ScipySparse(Protocol):
     def tocoo(self) -> Any: ...
 
 
-Sparse = CSR | ScipySparse
+Sparse = CSR | Transposed | ScipySparse
+_OWN_TYPES = CSR, Transposed, Prepared
 
 
 def is_sparse(value: object) -> bool:
     """Whoever made a scipy matrix has imported scipy, so there is no need to do that here."""
-    return isinstance(value, (CSR, Prepared)) or bool(
+    return isinstance(value, _OWN_TYPES) or bool(
         (scipy := sys.modules.get("scipy.sparse")) and scipy.issparse(value)
     )

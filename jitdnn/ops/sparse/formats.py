@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from operator import index
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...isa.types import Type
+from ...isa.types import F64, Type
 from ..arrays import Array, Shape, as_array, as_operand, is_untyped, known_type
-from .csr import CSR
+from .csr import CSR, Transposed
 
 _INDEX_TYPES = np.dtype(np.int32), np.dtype(np.int64)
+
+Parts = tuple[Any, Any, Any, Shape, bool]  # the fields of a `Compressed`, with arrays that are not checked
 
 
 class Compressed(NamedTuple):
@@ -71,8 +74,12 @@ def stable_order(*keys: Array) -> Array:
     return np.lexsort(digits) if digits else np.arange(len(keys[0]))
 
 
+def _line_count(shape: Shape, by_rows: bool) -> int:
+    return shape[0 if by_rows else 1] if len(shape) > 1 else 1
+
+
 def _compress(data: Array, indices: Array, lines: Array, shape: Shape, by_rows: bool) -> Compressed:
-    count = shape[0 if by_rows else 1] if len(shape) > 1 else 1
+    count = _line_count(shape, by_rows)
     indptr = np.zeros(count + 1, np.int64)
     np.cumsum(np.bincount(lines, minlength=count), out=indptr[1:])
     if np.any(lines[1:] < lines[:-1]):
@@ -87,7 +94,7 @@ def _vector(array: Array, what: str) -> Array:
     return np.ascontiguousarray(array)
 
 
-def _values(value: object, other: Type) -> Array:
+def _values(value: object, other: Type = F64) -> Array:
     data = as_operand(value, "the sparse matrix's data", other) if is_untyped(value) else as_array(value)
     if (element := known_type(data.dtype)) is None or element.integer:
         raise TypeError(
@@ -96,7 +103,7 @@ def _values(value: object, other: Type) -> Array:
     return data
 
 
-def _indices(value: object, what: str) -> Array:
+def as_indices(value: object, what: str) -> Array:
     array = as_array(value)
     if not array.size:
         array = array.astype(np.int32)
@@ -120,10 +127,16 @@ def _same_length(data: Array, indices: Array, what: str) -> None:
         raise ValueError(f"the sparse matrix has {len(data)} values in data, but {len(indices)} in {what}")
 
 
-def _lines_of(matrix: Any, data: Array, shape: Shape, by_rows: bool) -> Compressed:
-    indices, indptr = _indices(matrix.indices, "indices"), _indices(matrix.indptr, "indptr")
+def checked(parts: Parts, other: Type) -> Compressed:
+    """Values that have no type of their own take `other`."""
+    data, indices, indptr, shape, by_rows = parts
+    data = _vector(_values(data, other), "data")
+    return _lines_of(data, as_indices(indices, "indices"), as_indices(indptr, "indptr"), shape, by_rows)
+
+
+def _lines_of(data: Array, indices: Array, indptr: Array, shape: Shape, by_rows: bool) -> Compressed:
     _same_length(data, indices, "indices")
-    if len(indptr) != (wanted := (shape[0 if by_rows else 1] if len(shape) > 1 else 1) + 1):
+    if len(indptr) != (wanted := _line_count(shape, by_rows) + 1):
         raise ValueError(f"indptr has length {len(indptr)}, but shape {shape} needs {wanted}")
     return Compressed(data, indices, indptr, shape, by_rows)
 
@@ -149,9 +162,9 @@ def check_contents(matrix: Compressed) -> None:
     check_range(matrix.indices, matrix.limit, "indices")
 
 
-def _from_coordinates(matrix: Any, shape: Shape, other: Type, by_rows: bool) -> Compressed:
-    data = _vector(_values(matrix.data, other), "data")
-    rows, columns = _indices(matrix.row, "row"), _indices(matrix.col, "col")
+def _from_coordinates(matrix: Any, shape: Shape, by_rows: bool) -> Compressed:
+    data = _vector(_values(matrix.data), "data")
+    rows, columns = as_indices(matrix.row, "row"), as_indices(matrix.col, "col")
     for what, indices, limit in zip(("row", "col"), (rows, columns), (1, *shape)[-2:], strict=True):
         _same_length(data, indices, what)
         check_range(indices, limit, what)
@@ -160,12 +173,13 @@ def _from_coordinates(matrix: Any, shape: Shape, other: Type, by_rows: bool) -> 
     return _compress(data, rows, columns, shape, False)
 
 
-def _from_blocks(matrix: Any, shape: Shape, other: Type) -> Compressed:
-    data = _values(matrix.data, other)
+def _from_blocks(matrix: Any, shape: Shape) -> Compressed:
+    data = _values(matrix.data)
     if data.ndim != 3 or not all(side and length % side == 0 for length, side in zip(shape, data.shape[1:])):  # noqa: B905
         raise ValueError(f"blocks of shape {data.shape[1:]} do not tile a sparse matrix of shape {shape}")
     _, height, width = data.shape
-    blocks = _lines_of(matrix, data, (shape[0] // height, shape[1] // width), True)
+    indices, indptr = as_indices(matrix.indices, "indices"), as_indices(matrix.indptr, "indptr")
+    blocks = _lines_of(data, indices, indptr, (shape[0] // height, shape[1] // width), True)
     check_contents(blocks)
     down, across = np.arange(height)[:, None], np.arange(width)
     rows, columns = (
@@ -175,11 +189,26 @@ def _from_blocks(matrix: Any, shape: Shape, other: Type) -> Compressed:
     return _compress(data.ravel(), columns, rows, shape, True)
 
 
-def compressed(matrix: Any, other: Type, on_left: bool) -> Compressed:
-    """scipy's own conversions trust the indices, so formats that have index arrays are converted here."""
+def _from_lists(matrix: Any, shape: Shape) -> Parts:
+    lengths = list(map(len, matrix.rows))
+    if lengths != list(map(len, matrix.data)):
+        raise ValueError("the sparse matrix's lists in rows and in data differ in length")
+    data = np.fromiter(chain.from_iterable(matrix.data), matrix.dtype)
+    return data, np.array(list(chain.from_iterable(matrix.rows))), np.cumsum([0, *lengths]), shape, True
+
+
+def parts_of(matrix: Any, on_left: bool) -> Parts:
+    """scipy's own conversions trust the indices, so most formats are converted here."""
+    if isinstance(matrix, Transposed):
+        data, indices, indptr, shape, _ = parts_of(matrix.T, not on_left)
+        return data, indices, indptr, shape[::-1], len(shape) == 1
     shape, name = _shape(matrix.shape), "csr" if isinstance(matrix, CSR) else matrix.format
     if name in ("csr", "csc"):
-        return _lines_of(matrix, _vector(_values(matrix.data, other), "data"), shape, name == "csr")
+        return matrix.data, matrix.indices, matrix.indptr, shape, name == "csr"
     if name == "bsr":
-        return _from_blocks(matrix, shape, other)
-    return _from_coordinates(matrix if name == "coo" else matrix.tocoo(), shape, other, on_left)
+        return _from_blocks(matrix, shape)
+    if name == "lil":
+        return _from_lists(matrix, shape)
+    if name == "dia":  # the constructor checks that each diagonal has an offset
+        matrix = type(matrix)((matrix.data, matrix.offsets), shape)
+    return _from_coordinates(matrix if name == "coo" else matrix.tocoo(), shape, on_left)

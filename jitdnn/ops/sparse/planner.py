@@ -19,10 +19,8 @@ from ...kernels.target import ceil_div
 from ..arrays import Layout
 from ..machine import machine
 from ..matmul_planner import Shapes
-from ..plan import Kernel, Plan, kernel
+from ..plan import LONG_CALL_CYCLES, Kernel, Plan, kernel
 from .layout import Contents
-
-_LONG_CALL_CYCLES = 50_000
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ def _plan(product: Product, problem: Problem, chosen: Schedule, entries: int, ch
         ]
 
     return Plan(
-        product.level, choice.kernel, shares, notes, is_long=chosen.cycles(problem) > _LONG_CALL_CYCLES
+        product.level, choice.kernel, shares, notes, is_long=chosen.cycles(problem) > LONG_CALL_CYCLES
     )
 
 

@@ -13,7 +13,6 @@ from ...kernels.sparse.schedule import most_scattered_rows
 from ..arrays import (
     Array,
     Layout,
-    Shape,
     as_operand,
     as_out,
     element_type,
@@ -29,41 +28,43 @@ from ..precision import sum_type
 from .checker import interned, verify
 from .constant import ConstantSparse
 from .csr import is_sparse
-from .formats import Compressed, compressed
+from .formats import Compressed, Parts, checked, parts_of
 from .planner import Product, plan_compressed
 
 
-def _operands(a: object, b: object) -> tuple[Compressed, Array, bool]:
-    """The sparse operand, checked; the dense one; and whether the sparse one is on the left."""
-    on_left = is_sparse(a)
-    sparse, other, name = (a, b, "b") if on_left else (b, a, "a")
-    if on_left and is_sparse(other):
+def _sides(a: object, b: object) -> tuple[object, object, bool]:
+    """The sparse operand, the dense one, and whether the sparse one is on the left."""
+    return (a, b, True) if is_sparse(a) else (b, a, False)
+
+
+def _operands(sparse: Parts | ConstantSparse, other: object, on_left: bool) -> tuple[Compressed, Array]:
+    if is_sparse(other):
         raise TypeError("a and b are both sparse: make one of them dense, as with .toarray()")
+    name = "b" if on_left else "a"
     dense = as_operand(other, name, F64)
     if (element := element_type(dense.dtype, name)).integer:
         raise TypeError(f"cannot multiply a sparse matrix by {element.numpy_name}: cast {name} to float32")
-    if isinstance(sparse, ConstantSparse):
-        matrix = sparse.matrix
-    else:
-        matrix = compressed(sparse, element, on_left)
-        verify(matrix)
-    return matrix, as_operand(other, name, matrix.type) if is_untyped(other) else dense, on_left
+    matrix = sparse.beside(element) if isinstance(sparse, ConstantSparse) else checked(sparse, element)
+    return matrix, as_operand(other, name, matrix.type) if is_untyped(other) else dense
 
 
 def bind_sparse(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
-    constant = next((value for value in (a, b) if isinstance(value, ConstantSparse)), None)
-    return _bind(options, *_operands(a, b), out, post_args, constant)
+    sparse, other, on_left = _sides(a, b)
+    if not isinstance(sparse, ConstantSparse):
+        verify(sparse := parts_of(sparse, on_left))
+    return _bind(options, sparse, other, on_left, out, post_args)
 
 
 def _bind(
     options: Options,
-    matrix: Compressed,
-    dense: Array,
+    sparse: Parts | ConstantSparse,
+    other: object,
     on_left: bool,
     out: object,
     post_args: object,
-    constant: ConstantSparse | None = None,
 ) -> Call:
+    """The sparse operand's indices have been verified."""
+    matrix, dense = _operands(sparse, other, on_left)
     types = matrix.type, Layout.of(dense).type
     sums, level = sum_type(*types), options.precision.level
     shapes = Shapes.of(matrix.shape, dense.shape) if on_left else Shapes.of(dense.shape, matrix.shape)
@@ -87,8 +88,8 @@ def _bind(
     layouts = tuple(map(Layout.of, (dense, *sides)))
     product = Product(level, options.threads, sums, chain, shapes, on_left, layouts)
     key: tuple[Hashable, ...]
-    if constant and not product.is_empty:
-        buffer, planner, key = constant.prepared(product, Layout.contiguous(stored, shapes.result))
+    if isinstance(sparse, ConstantSparse) and not product.is_empty:
+        buffer, planner, key = sparse.prepared(matrix, product, Layout.contiguous(stored, shapes.result))
         inputs = [buffer, dense]
     else:
         is_too_tall = not by_rows and matrix.limit > most_scattered_rows(machine().target(level), sums.size)
@@ -99,17 +100,20 @@ def _bind(
     return Call(level, [*inputs, *sides], result, shapes.result, stored, planner, key, compute, len(inputs))
 
 
-def _bind_arrays(
-    out: object, arrays: tuple[Array, Array, Array, Shape, bool], dense: Array, on_left: bool, *options: Any
-) -> Call:
+def _bind_parts(out: object, parts: Parts, other: object, on_left: bool, *options: Any) -> Call:
     post_args, *parsed = options
-    return _bind(Options.parse(*parsed), Compressed(*arrays), dense, on_left, out, post_args)
+    return _bind(Options.parse(*parsed), parts, other, on_left, out, post_args)
 
 
-_on_arrays = LazyDispatcher(_bind_arrays, out_at=0)
+_on_parts = LazyDispatcher(_bind_parts, out_at=0)
 
 
 def multiply_once(a: object, b: object, out: object, *options: object) -> Array:
-    """`matmul`, with the sparse operand checked and then taken apart into what the fast entry knows."""
-    (data, indices, indptr, shape, by_rows), dense, on_left = _operands(a, b)
-    return _on_arrays.call(out, (data, indices, indptr, interned(shape), by_rows), dense, on_left, *options)
+    """`matmul`, with the sparse operand taken apart into what the fast entry knows.
+
+    A repeated call is thus two builtins: one checks the indices, and one multiplies.
+    """
+    sparse, other, on_left = _sides(a, b)
+    data, indices, indptr, shape, by_rows = parts = parts_of(sparse, on_left)
+    verify(parts)
+    return _on_parts.call(out, (data, indices, indptr, interned(shape), by_rows), other, on_left, *options)

@@ -182,7 +182,7 @@ def _method(request: Request, packing: DepthwisePacking, threads: int) -> Method
         bits, sums = target.level.vector_bytes * 8, problem.sums.numpy_name
         return [
             f"unit: {packing.unit.instruction} on {bits}-bit registers, sums in {sums}",
-            f"tile: {tile[1]}x{tile[2]} pixels of {packing.groups} groups, {piece[1]}x{piece[2]} taps at a time",
+            f"tile: {tile[1]}x{tile[2]} pixels of {packing.groups} groups, by {piece[1]}x{piece[2]} taps",
             *blocking.notes(),
         ]
 

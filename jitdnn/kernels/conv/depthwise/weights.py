@@ -12,13 +12,12 @@ from ....isa.assembler import Assembler
 from ....isa.lanewise import LaneUnit
 from ....isa.program import Program
 from ....isa.vector import Vectors
-from ...nest import Axis, Nest, task_record
+from ...nest import Axis, Nest, each_count, task_record
 from ...partition import partition
 from ...target import ceil_div
 from ..blocks import scaled
 from ..method import Shares
 from ..problem import Filter
-from ..staging import each_count
 
 _CYCLES_PER_VECTOR = 30
 

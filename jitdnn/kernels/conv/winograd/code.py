@@ -19,12 +19,11 @@ from ....isa.assembler import Assembler
 from ....isa.operands import Gpr, Mem, Vec
 from ....isa.program import Program
 from ...epilogue import Matrix
-from ...nest import Span, fork, repeat, step
+from ...nest import Span, at_most, fork, repeat, step
 from ...target import CACHE_LINE
 from ...tile import Lookahead, Term, Tile, Weights
 from ..blocks import Blocking, Word
 from ..frame import POINTER, Frame, Place
-from ..staging import at_most
 from .transforms import TAPS, Combiner, transforms
 from .weights import WinogradPacking
 
@@ -110,7 +109,10 @@ class _Winograd:
     def multiply(self) -> None:
         asm, frame, plan, packing = self.asm, self.frame, self.plan, self.plan.packing
         asm.comment("multiply, position by position")
-        start, panel_bytes = (frame.scratch(plan.blocking.scratch), frame.weights), plan.depth * packing.step
+        start, panel_bytes = (
+            (frame.nest.in_scratch(plan.blocking.scratch), frame.weights),
+            plan.depth * packing.step,
+        )
         with repeat(asm, start, packing.positions, [plan.slot, plan.position_bytes]) as (slots, weights):
             panel, columns, left = asm.gpr(weights), asm.gpr(slots), asm.gpr(frame.nest.word(PANELS))
             with asm.while_(left, "g", 0):
@@ -144,7 +146,7 @@ class _Winograd:
     def transform_outputs(self) -> None:
         asm, vec, frame, plan = self.asm, self.vec, self.frame, self.plan
         asm.comment("transform each tile's sums, and finish them")
-        tile = frame.scratch(plan.blocking.scratch)
+        tile = frame.nest.in_scratch(plan.blocking.scratch)
         across = [vec.lanes * image.channel_stride for image in frame.results]
         with frame.tiles() as place:
             source, at = asm.gpr(tile), fork(asm, place.results, across)

@@ -13,20 +13,26 @@ from ....isa.types import F32
 from ...partition import Box, partition
 from ...target import CACHE_LINE, Target, ceil_div, round_up
 from ..blocks import Block, Blocking, block_bytes, cut, even_parts, pitch, record, scaled
-from ..method import Declined, Implementation, Method, Request
+from ..direct.schedule import estimate
+from ..method import (
+    PACKING_CYCLES_PER_BYTE,
+    Declined,
+    Implementation,
+    Method,
+    Request,
+    overlapped,
+    stays_in_l2,
+)
 from ..problem import Problem
 from .code import Schedule, generate
 from .transforms import SIZES, TAPS
-from .weights import PACKING_CYCLES_PER_BYTE, WinogradPacking
+from .weights import WinogradPacking
 
 _FEWEST_CHANNELS = 16
-_FAR_BYTES_PER_CYCLE = 8  # from L3 or memory
-_OVERLAP_LOSS = 0.25  # of the shorter of multiplying and fetching, which the longer does not hide
 _INPUT_CYCLES = 6  # to transform one vector at one position, with its trip through L2
 _OUTPUT_CYCLES = 5
 _LOAD_CYCLES = 0.04  # among tiles that keep the multipliers busy, fewer loads win
 _TILE_OVERHEAD = 10  # cycles
-_RESIDENT_SHARE = 0.4  # of L2: weights within it stay there from block to block
 _BLOCK_SHARE = 0.25  # of L2, for a block's tiles; twice that if the weights only pass through
 _FEWEST_TILES, _MOST_TILES = 32, 64  # in a block, to spread the cost of its weights
 _MOST_COLUMNS = 1024  # in a block
@@ -54,13 +60,6 @@ def _packing(problem: Problem, target: Target, tile: int) -> WinogradPacking:
     return WinogradPacking(unit, tile, min(widths, key=cycles))
 
 
-def _overlapped(multiplying: float, weight_bytes: float, passes: int, target: Target) -> float:
-    if weight_bytes <= _RESIDENT_SHARE * target.l2:
-        return multiplying
-    fetching = passes * weight_bytes / _FAR_BYTES_PER_CYCLE
-    return max(multiplying, fetching) + _OVERLAP_LOSS * min(multiplying, fetching)
-
-
 class _Model:
     """One packing's blocks and cycles. A box is groups, images, the three axes of tiles, and panels."""
 
@@ -73,7 +72,7 @@ class _Model:
         self.slot = pitch(max(w.inputs * problem.sums.size, self.most_panels * packing.step))
         self.stages_x = not problem.x.channels_are_dense
         self.tallest = _tallest(packing.unit, packing.vectors)
-        self.streams = packing.size(w) / w.groups > _RESIDENT_SHARE * target.l2
+        self.streams = not stays_in_l2(packing.size(w) / w.groups, target)
         room = int(_BLOCK_SHARE * target.l2 * (1 + self.streams)) // ((packing.positions + 1) * self.slot)
         self.most_tiles = min(max(room, _FEWEST_TILES), _MOST_TILES)
         while self.most_tiles and self._scratch(self.most_tiles) > target.scratch:
@@ -108,7 +107,7 @@ class _Model:
             + _TILE_OVERHEAD
         )
         weight_bytes = packing.positions * panels * depth * packing.step
-        products = _overlapped(
+        products = overlapped(
             packing.positions * panels * row_tiles * tile, weight_bytes, blocks, self.target
         )
         inputs = ceil_div(depth, packing.unit.lanes) * ceil_div(panels, self.most_panels)
@@ -137,19 +136,6 @@ class _Model:
         return [len(part) for part in even_parts(range(tiles), self.tallest)]
 
 
-def _direct_cycles(request: Request) -> float:
-    """A plain estimate: full register tiles, and the weights fetched once for each image."""
-    problem, unit, target, _ = request
-    w, vectors = problem.w, min(2, ceil_div(problem.w.outputs, unit.columns))
-    rows = unit.max_rows(vectors)
-    steps = w.groups * w.tap_count * ceil_div(w.inputs, unit.depth)
-    multiplying = problem.pixels / rows * ceil_div(w.outputs, unit.columns) / vectors * steps
-    weight_bytes = steps * unit.depth * round_up(w.outputs, unit.columns) * unit.b_type.size
-    packed_now = 0 if problem.packs_once else weight_bytes
-    cycles = _overlapped(multiplying * _step_cycles(unit, rows, vectors), weight_bytes, 1, target)
-    return cycles + packed_now * PACKING_CYCLES_PER_BYTE
-
-
 def _accept(request: Request) -> WinogradPacking | Declined:
     problem, _, target, algorithm = request
     depth, *plane = problem.axes
@@ -166,7 +152,7 @@ def _accept(request: Request) -> WinogradPacking | Declined:
     best = min((model for model in models if model.most_tiles), key=_Model.total, default=None)
     if best is None:
         return Declined(f"one tile of {problem.w.inputs} channels does not fit in scratch")
-    if algorithm == "auto" and (ratio := best.total() / _direct_cycles(request)) >= 1:
+    if algorithm == "auto" and (ratio := best.total() / estimate(request)) >= 1:
         return Declined(f"it is estimated to take {ratio:.1f} times as long as direct; {remedy}")
     return best.packing
 

@@ -15,16 +15,13 @@ from ....isa.dot import DotUnit
 from ....isa.operands import Gpr, Vec
 from ....isa.program import Program
 from ....isa.vector import Vectors
-from ...nest import Axis, Nest, task_record
+from ...nest import Axis, Nest, each_count, task_record
 from ...partition import Box, partition
 from ...target import ceil_div
 from ..blocks import scaled
-from ..method import Shares
+from ..method import PACKING_CYCLES_PER_BYTE, Shares
 from ..problem import Filter
-from ..staging import each_count
 from .transforms import TAPS, Combiner, transforms
-
-PACKING_CYCLES_PER_BYTE = 0.3  # most of it is the first touch of new pages
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Direct convolution: the matrix product's tile, summed over the taps of the filter."""
