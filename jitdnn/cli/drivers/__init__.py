@@ -1,6 +1,8 @@
 """One module per primitive: its descriptors, its flags, and operands to try it on."""
 
 from jitdnn.cli.case import Case
+from jitdnn.cli.drivers.conv import ConvCase
+from jitdnn.cli.drivers.elementwise import ELEMENTWISE_CASES
 from jitdnn.cli.drivers.matmul import MatmulCase
 
-DRIVERS: dict[str, type[Case]] = {"matmul": MatmulCase}
+DRIVERS: dict[str, type[Case]] = {"matmul": MatmulCase, "conv": ConvCase, **ELEMENTWISE_CASES}
