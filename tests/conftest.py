@@ -15,10 +15,13 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import jitdnn as jd
 from jitdnn.isa.levels import LEVELS, level_named
+from jitdnn.kernels.target import Target
 from jitdnn.ops import call
 from jitdnn.ops.machine import machine
 from jitdnn.runtime import entry
+from jitdnn.runtime.memory import SCRATCH_BYTES
 from tests.emulator.guest import Guest
 from tests.levels import NATIVE, level_parameters
 
@@ -86,6 +89,20 @@ def width_isa(request, make_runnable):
 def emulated(request):
     """Whether this test's level runs on Bochs."""
     return request.node.get_closest_marker("emulated") is not None
+
+
+@pytest.fixture
+def fresh_plans():
+    """Plans are not keyed by the machine, so a test that changes it needs this."""
+    jd.cache_clear()
+    yield
+    jd.cache_clear()
+
+
+@pytest.fixture
+def small_caches(monkeypatch, fresh_plans):
+    """The least that are planned for, so that a problem small enough for Bochs is cut into blocks."""
+    monkeypatch.setattr(machine(), "target", lambda level: Target(level, 16 << 10, 256 << 10, SCRATCH_BYTES))
 
 
 @pytest.fixture
