@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import jitdnn as jd
 from tests.conv.layers import KINDS, Layer, algorithm_of, check, layers
-from tests.levels import on_levels
+from tests.levels import NATIVE, on_levels
 from tests.memory import ENDS, guarded
 
 CHANNELS = st.sampled_from([1, 2, 3, 4, 7, 8, 16, 17, 33, 70])
@@ -84,7 +84,7 @@ def test_pointwise(width_isa, layer, stride, end):
 @settings(max_examples=12)
 @given(layer=layers(CHANNELS, st.sampled_from([5, 16, 40]), st.just(1), rank=2, longest=6), end=ANY_END)
 def test_units_that_take_several_channels_to_a_lane(isa, types, options, layer, end):
-    check_guarded(layer, isa, end, types, signed=isa in jd.cpu().isas or isa != "amx", **options)
+    check_guarded(layer, isa, end, types, signed=isa in NATIVE or isa != "amx", **options)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -23,7 +23,7 @@ from ..nest import Axis, task_record
 from ..target import CACHE_LINE, Target, ceil_div, round_up
 from .problem import Extent, Image, Problem, Triple
 
-_RESIDENT_SHARE_OF_L2 = 0.75  # images that together take more come from further off, and are prefetched
+_FAR_OFF = 4  # times L2. Larger images are prefetched; for those near by in L3 it costs more than it saves
 
 
 class Word(IntEnum):
@@ -186,7 +186,7 @@ class Blocking:
             staged_x=staged_x,
             staged_out=staged_out,
             scratch=at,
-            prefetches=image_bytes > _RESIDENT_SHARE_OF_L2 * target.l2,
+            prefetches=image_bytes > _FAR_OFF * target.l2,
         )
 
     def notes(self) -> Iterator[str]:
