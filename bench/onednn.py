@@ -19,6 +19,7 @@ _TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int32": 4, "int8": 5, "uin
 _CPU_ENGINE, _IN_ORDER_STREAM, _ANY_FORMAT, _UNIMPLEMENTED = 1, 1, 1, 3
 _QUERY_NAME, _QUERY_WEIGHTS = 8, 131
 _SOURCE, _DESTINATION, _WEIGHTS = 1, 17, 33
+_INFERENCE, _AUTOMATIC_ALGORITHM = 96, 3
 
 _ALLOCATE = -1  # as a memory's address: oneDNN allocates it
 
@@ -32,7 +33,14 @@ ffi.cdef("""
     int dnnl_memory_desc_create_with_tag(handle *, int rank, const int64_t *shape, int type, int tag);
     int dnnl_memory_desc_create_with_strides(handle *, int rank, const int64_t *shape, int type,
                                              const int64_t *strides);
+    int dnnl_memory_desc_create_with_csr_encoding(handle *, int rank, const int64_t *shape, int type,
+                                                  int64_t entries, int index_type, int pointer_type);
     int dnnl_memory_create(handle *, handle layout, handle engine, void *address);
+    int dnnl_memory_create_v2(handle *, handle layout, handle engine, int count, void **addresses);
+    int dnnl_convolution_forward_primitive_desc_create(
+        handle *, handle engine, int pass, int algorithm, handle source, handle weights, handle bias,
+        handle destination, const int64_t *strides, const int64_t *gaps, const int64_t *before,
+        const int64_t *after, handle attributes);
     int dnnl_matmul_primitive_desc_create(handle *, handle engine, handle source, handle weights,
                                           handle bias, handle destination, handle attributes);
     int dnnl_reorder_primitive_desc_create(handle *, handle source, handle source_engine,
@@ -53,10 +61,33 @@ def version() -> str:
 
 def matmul(a: Array, weights: Array, out: Array) -> Loop | None:
     """`out = a @ weights`, packed beforehand as oneDNN prefers; None if it has no optimised kernel."""
-    any_layout = _create(
-        "memory_desc_create_with_tag", weights.ndim, weights.shape, _TYPES[weights.dtype.name], _ANY_FORMAT
-    )
-    description = _describe("matmul", _engine(), _layout(a), any_layout, ffi.NULL, _layout(out), ffi.NULL)
+    layouts = _layout(a), _any_layout(weights), ffi.NULL, _layout(out)
+    return _with_weights(_describe("matmul", _engine(), *layouts, ffi.NULL), a, weights, out)
+
+
+def conv(x: Array, weights: Array, out: Array, stride: int, padding: int) -> Loop | None:
+    """Likewise in 2-D. The axes of the images are (N, C, H, W), whatever their strides."""
+    if (groups := x.shape[1] // weights.shape[1]) > 1:
+        weights = weights.reshape(groups, -1, *weights.shape[1:])
+    layouts = _layout(x), _any_layout(weights), ffi.NULL, _layout(out)
+    window = ((size, size) for size in (stride, 0, padding, padding))
+    how = _engine(), _INFERENCE, _AUTOMATIC_ALGORITHM
+    return _with_weights(_describe("convolution_forward", *how, *layouts, *window, ffi.NULL), x, weights, out)
+
+
+def sparse_matmul(a: Any, b: Array, out: Array) -> Loop | None:
+    """`a` is a scipy CSR array."""
+    parts = a.data, a.indices, a.indptr
+    value_type, *index_types = (_TYPES[part.dtype.name] for part in parts)
+    layout = _create("memory_desc_create_with_csr_encoding", 2, a.shape, value_type, a.nnz, *index_types)
+    description = _describe("matmul", _engine(), layout, _layout(b), ffi.NULL, _layout(out), ffi.NULL)
+    if description is None:
+        return None
+    source = _create("memory_create_v2", layout, _engine(), len(parts), list(map(_address, parts)))
+    return _loop(description, {_SOURCE: source, _WEIGHTS: _memory(b), _DESTINATION: _memory(out)})
+
+
+def _with_weights(description: Any, a: Array, weights: Array, out: Array) -> Loop | None:
     if description is None:
         return None
     packed = _reordered(weights, _library().dnnl_primitive_desc_query_md(description, _QUERY_WEIGHTS, 0))
@@ -101,9 +132,19 @@ def _layout(array: Array) -> Any:
     )
 
 
-def _memory(array: Array) -> Any:
+def _any_layout(array: Array) -> Any:
+    return _create(
+        "memory_desc_create_with_tag", array.ndim, array.shape, _TYPES[array.dtype.name], _ANY_FORMAT
+    )
+
+
+def _address(array: Array) -> Any:
     _borrowed.append(array)
-    return _create("memory_create", _layout(array), _engine(), ffi.cast("void *", array.ctypes.data))
+    return ffi.cast("void *", array.ctypes.data)
+
+
+def _memory(array: Array) -> Any:
+    return _create("memory_create", _layout(array), _engine(), _address(array))
 
 
 @cache

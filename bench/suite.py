@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Tolerance, mismatch, poisoned_like
-from jitdnn.cli.timing import Loop, race
+import jitdnn as jd
+from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Shape, Tolerance, mismatch, poisoned_like
+from jitdnn.cli.flags import dtype_named
+from jitdnn.cli.timing import Loop, python_loop, race
 
 OURS = "jitdnn"
+OUR_VERSION = f"jitdnn {jd.__version__}"
 
 _SUM_ERROR = 2e-5  # of the largest result: what float32 sums may lose, in any order
 
@@ -26,6 +29,26 @@ class Contestant:
     version: str  # of its library, as in "numpy 2.1.0"
     loop: Loop
     out: Array  # where the loop leaves its result
+
+
+def ours(call: Callable[[], object], out: Array, name: str = OURS) -> Contestant:
+    return Contestant(name, OUR_VERSION, python_loop(call), out)
+
+
+def allocating(
+    name: str, version: str, call: Callable[[], Any], as_array: Callable[[Any], Array] = np.asarray
+) -> Contestant:
+    """For a library that has no `out=`. Only the first loop, which is the check's, copies its result."""
+    out, loop, is_checked = as_array(call()).copy(), python_loop(call), False
+
+    def checked_first(count: int) -> None:
+        nonlocal is_checked
+        if is_checked:
+            loop(count)
+        else:
+            out[...], is_checked = as_array(call()), True
+
+    return Contestant(name, version, checked_first, out)
 
 
 class Problem(Protocol):
@@ -88,6 +111,17 @@ def aligned(values: Array) -> Array:
     copy = np.ndarray(values.shape, values.dtype, memory, offset=-memory.ctypes.data % 64)
     copy[...] = values
     return copy
+
+
+def random(rng: np.random.Generator, shape: Shape, type_name: str) -> Array:
+    # Without VNNI, oneDNN saturates sums of two 8-bit products, so the weights have 7 bits.
+    ranges = {"u8": (0, 256), "s8": (-64, 64)}
+    values = rng.integers(*ranges[type_name], shape) if type_name in ranges else rng.standard_normal(shape)
+    return aligned(values.astype(dtype_named(type_name)))
+
+
+def empty(shape: Shape, type_name: str) -> Array:
+    return aligned(np.empty(shape, dtype_named(type_name)))
 
 
 def _tolerance(out: Array, expected: Array) -> Tolerance:

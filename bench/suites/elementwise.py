@@ -10,8 +10,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import jitdnn as jd
-from bench.suite import OURS, Contestant, Suite, aligned
-from bench.suites.matmul import OUR_VERSION
+from bench.suite import Contestant, Suite, aligned, ours
 from jitdnn.cli.arrays import Array
 from jitdnn.cli.flags import dtype_named
 from jitdnn.cli.timing import python_loop
@@ -22,7 +21,7 @@ _LARGE_BYTES = 256 << 20
 _BLOCK = 1 << 16  # a large array repeats this many values, which spares the reference
 
 
-def _ours(name: str, operands: list[Array], out: Array, **options: str) -> Callable[[], Array]:
+def _call(name: str, operands: list[Array], out: Array, **options: str) -> Callable[[], Array]:
     if name in ("gelu", "relu"):
         return partial(jd.eltwise, *operands, [name], out=out, **options)
     return partial(getattr(jd, name), *operands, out=out, **options)
@@ -47,9 +46,9 @@ class InCache:
 
     def prepare(self) -> tuple[Array, list[Contestant]]:
         operands = _operands(self.name, self.type, self.work)
-        expected = _ours(self.name, operands, np.empty(self.work), isa="reference")()
+        expected = _call(self.name, operands, np.empty(self.work), isa="reference")()
         out = aligned(np.empty(self.work, dtype_named(self.type)))
-        contestants = [Contestant(OURS, OUR_VERSION, python_loop(_ours(self.name, operands, out)), out)]
+        contestants = [ours(_call(self.name, operands, out), out)]
         if find_spec("torch"):
             contestants.append(_torch(self.name, operands, out))
         calls = {
@@ -91,12 +90,12 @@ class BeyondCache:
 
     def prepare(self) -> tuple[Array, list[Contestant]]:
         (block,) = _operands(self.name, self.type, _BLOCK)
-        right = _ours(self.name, [block], np.empty_like(block), isa="reference")()
+        right = _call(self.name, [block], np.empty_like(block), isa="reference")()
         x, expected = (np.tile(values, _LARGE_BYTES // block.nbytes) for values in (block, right))
         out = np.empty_like(x)
         copy = partial(np.copyto, out.view(np.uint8), expected.view(np.uint8))
         return expected, [
-            Contestant(OURS, OUR_VERSION, python_loop(_ours(self.name, [x], out)), out),
+            ours(_call(self.name, [x], out), out),
             Contestant("copy", _NUMPY_VERSION, python_loop(copy), out),
         ]
 

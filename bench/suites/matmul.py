@@ -9,12 +9,9 @@ import numpy as np
 
 import jitdnn as jd
 from bench import onednn
-from bench.suite import OURS, Contestant, Suite, aligned
+from bench.suite import Contestant, Suite, aligned, empty, ours, random
 from jitdnn.cli.arrays import Array, Shape
-from jitdnn.cli.flags import dtype_named
 from jitdnn.cli.timing import python_loop
-
-OUR_VERSION = f"jitdnn {jd.__version__}"
 
 # M, K, N
 LAYERS = [
@@ -52,12 +49,12 @@ class Layer:
 
     def prepare(self) -> tuple[Array, list[Contestant]]:
         rng = np.random.default_rng(0)
-        a = _random(rng, (self.m, self.k), self.types[0])
-        weights = _random(rng, (self.k, self.n), self.types[1])
-        out = _empty((self.m, self.n), self.types[2])
+        a = random(rng, (self.m, self.k), self.types[0])
+        weights = random(rng, (self.k, self.n), self.types[1])
+        out = empty((self.m, self.n), self.types[2])
         dense = jd.Matmul(b=weights, isa=self.isa)
         contestants = [
-            Contestant(OURS, OUR_VERSION, python_loop(lambda: dense(a, out=out)), out),
+            ours(lambda: dense(a, out=out), out),
             *_onednn("oneDNN", a, weights, self.types[2]),
         ]
         wide = aligned(a.astype(np.float32)), aligned(weights.astype(np.float32))
@@ -88,19 +85,18 @@ class OneCall:
 
     def prepare(self) -> tuple[Array, list[Contestant]]:
         rng = np.random.default_rng(0)
-        a, b = _random(rng, self.a, self.type), _random(rng, self.b, self.type)
+        a, b = random(rng, self.a, self.type), random(rng, self.b, self.type)
         if "a" in self.transposed:
             a = aligned(a.swapaxes(-1, -2)).swapaxes(-1, -2)
         if "b" in self.transposed:
             b = aligned(b.swapaxes(-1, -2)).swapaxes(-1, -2)
         expected = _exact_product(a, b)
-        out, matmul = _empty(expected.shape, self.type), jd.matmul
-        ours = Contestant(OURS, OUR_VERSION, python_loop(lambda: matmul(a, b, out=out)), out)
-        return expected, [ours, _numpy("numpy", a, b)]
+        out, matmul = empty(expected.shape, self.type), jd.matmul
+        return expected, [ours(lambda: matmul(a, b, out=out), out), _numpy("numpy", a, b)]
 
 
 def _onednn(name: str, a: Array, weights: Array, result_type: str) -> list[Contestant]:
-    out = _empty((a.shape[0], weights.shape[1]), result_type)
+    out = empty((a.shape[0], weights.shape[1]), result_type)
     loop = onednn.matmul(a, weights, out)
     return [Contestant(name, onednn.version(), loop, out)] if loop else []
 
@@ -110,17 +106,6 @@ def _numpy(name: str, a: Array, b: Array) -> Contestant:
     blas = np.show_config(mode="dicts")["Build Dependencies"]["blas"]
     version = f"numpy {np.__version__} ({blas['name']} {blas['version']})"
     return Contestant(name, version, python_loop(lambda: matmul(a, b, out=out)), out)
-
-
-def _random(rng: np.random.Generator, shape: Shape, type_name: str) -> Array:
-    # Without VNNI, oneDNN saturates sums of two 8-bit products, so the weights have 7 bits.
-    ranges = {"u8": (0, 256), "s8": (-64, 64)}
-    values = rng.integers(*ranges[type_name], shape) if type_name in ranges else rng.standard_normal(shape)
-    return aligned(values.astype(dtype_named(type_name)))
-
-
-def _empty(shape: Shape, type_name: str) -> Array:
-    return aligned(np.empty(shape, dtype_named(type_name)))
 
 
 def _exact_product(a: Array, b: Array) -> Array:

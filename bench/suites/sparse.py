@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,11 +11,9 @@ import scipy.sparse
 
 import jitdnn as jd
 from bench import onednn
-from bench.suite import OURS, Contestant, Suite, aligned
-from bench.suites.matmul import OUR_VERSION
+from bench.suite import Contestant, Suite, aligned, allocating, ours
 from jitdnn.cli.arrays import Array
 from jitdnn.cli.drivers.sparse_pattern import random_pattern
-from jitdnn.cli.timing import python_loop
 
 
 def _of_pattern(rng: np.random.Generator, rows: int, columns: int, density: float) -> Any:
@@ -91,24 +88,6 @@ def _dense(*shape: int) -> Array:
     return aligned(np.random.default_rng(1).standard_normal(shape, np.float32))
 
 
-def _ours(name: str, call: Callable[[], object], out: Array) -> Contestant:
-    return Contestant(name, OUR_VERSION, python_loop(call), out)
-
-
-def _scipy(a: Any, b: Any, shape: tuple[int, ...]) -> Contestant:
-    """scipy has no `out=`. The check makes one call, so only then is the result copied."""
-    out, loop, is_checked = np.empty(shape, np.float32), python_loop(lambda: a @ b), []
-
-    def checked_first(count: int) -> None:
-        if is_checked:
-            loop(count)
-        else:
-            out[...] = a @ b
-            is_checked.append(True)
-
-    return Contestant("scipy", f"scipy {scipy.__version__}", checked_first, out)
-
-
 @dataclass(frozen=True)
 class Product:
     kind: Kind
@@ -137,12 +116,12 @@ class Product:
         out, matmul = aligned(np.empty(expected.shape, np.float32)), jd.matmul
         if self.is_prepared:
             layer = jd.Matmul(a=a) if self.on_left else jd.Matmul(b=b)
-            contestants = [_ours(OURS, lambda: layer(dense, out=out), out)]
+            contestants = [ours(lambda: layer(dense, out=out), out)]
         else:
-            contestants = [_ours(OURS, lambda: matmul(a, b, out=out), out)]
+            contestants = [ours(lambda: matmul(a, b, out=out), out)]
         if self.is_prepared and self.on_left and (loop := onednn.sparse_matmul(a, b, out)):
             contestants.append(Contestant("oneDNN", onednn.version(), loop, out))
-        return expected, [*contestants, _scipy(a, b, out.shape)]
+        return expected, [*contestants, allocating("scipy", f"scipy {scipy.__version__}", lambda: a @ b)]
 
 
 @dataclass(frozen=True)
@@ -165,8 +144,8 @@ class PrunedLayer:
         sparse, dense = jd.Matmul(b=matrix), jd.Matmul(b=matrix.toarray())
         out = _dense(self.rows, self.weights.columns)
         return x.astype(np.float64) @ matrix.toarray().astype(np.float64), [
-            _ours(OURS, lambda: sparse(x, out=out), out),
-            _ours("jitdnn dense", lambda: dense(x, out=out), out),
+            ours(lambda: sparse(x, out=out), out),
+            ours(lambda: dense(x, out=out), out, "jitdnn dense"),
         ]
 
 

@@ -4,5 +4,11 @@ from jitdnn.cli.case import Case
 from jitdnn.cli.drivers.conv import ConvCase
 from jitdnn.cli.drivers.elementwise import ELEMENTWISE_CASES
 from jitdnn.cli.drivers.matmul import MatmulCase
+from jitdnn.cli.drivers.sparse import SparseCase
 
-DRIVERS: dict[str, type[Case]] = {"matmul": MatmulCase, "conv": ConvCase, **ELEMENTWISE_CASES}
+DRIVERS: dict[str, type[Case]] = {
+    "matmul": MatmulCase,
+    "conv": ConvCase,
+    "sparse": SparseCase,
+    **ELEMENTWISE_CASES,
+}
