@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 import numpy as np
@@ -106,36 +106,32 @@ def _torch(geometry: Geometry, x: Array, w: Array, out: Array) -> list[Contestan
 
 
 def _ncnn(geometry: Geometry, x: Array, w: Array, out: Array) -> list[Contestant]:
-    """One layer of a loaded net, called directly on an image in ncnn's own packed layout."""
     import ncnn
 
-    net, pools = ncnn.Net(), (ncnn.UnlockedPoolAllocator(), ncnn.PoolAllocator())
-    options, shape = net.opt, f"-23330=4,3,{geometry.side},{geometry.side}"  # the hint picks its Winograd
-    options.num_threads, options.use_bf16_storage = jd.get_num_threads(), False
+    net, hint = (
+        ncnn.Net(),
+        f"-23330=4,3,{geometry.side},{geometry.side}",
+    )  # from which it picks a Winograd size
+    net.opt.num_threads, net.opt.use_bf16_storage = jd.get_num_threads(), False
     net.load_param_mem(
-        f"7767517\n2 2\nInput x 0 1 x {shape},{geometry.inputs}\n"
-        f"Convolution y 1 1 x y {shape},{geometry.outputs} 0={geometry.outputs} 1=3 4=1 6={w.size}\n"
+        f"7767517\n2 2\nInput x 0 1 x {hint},{geometry.inputs}\n"
+        f"Convolution y 1 1 x y {hint},{geometry.outputs} 0={geometry.outputs} 1=3 4=1 6={w.size}\n"
     )
-    model = struct.pack("I", 0) + w.tobytes()
-    net.load_model_mem(model)
-    image, result, layer = ncnn.Mat(), ncnn.Mat(), net.layers()[1]
-    lanes = 16 if "avx512" in jd.cpu().isas else 8
-    ncnn.convert_packing(ncnn.Mat(plain := np.ascontiguousarray(x[0])).clone(), image, lanes, options)
-    options.blob_allocator, options.workspace_allocator = pools
-    _alive.append((net, model, plain, pools, image, result))
+    with NamedTemporaryFile() as model:
+        model.write(bytes(4) + w.tobytes())  # the zeros mean float32
+        model.flush()
+        net.load_model(model.name)
+    plain = np.ascontiguousarray(x[0])
+    image = ncnn.convert_packing(ncnn.Mat(plain), 16 if "avx512" in jd.cpu().isas else 8)
 
-    def unpacked(_: int) -> Array:
-        ncnn.convert_packing(result, values := ncnn.Mat(), 1, ncnn.Option())
-        return np.array(values)[None]
+    def run() -> object:
+        extractor = net.create_extractor()
+        extractor.input("x", image)
+        return extractor.extract("y", type=1)[1]  # left packed
 
-    return [
-        allocating(
-            "ncnn", f"ncnn {ncnn.__version__}", lambda: layer.forward(image, result, options), unpacked
-        )
-    ]
+    version = f"ncnn {ncnn.__version__}"
+    return [allocating("ncnn", version, run, lambda y: np.array(ncnn.convert_packing(y, 1))[None])]
 
-
-_alive: list[object] = []  # ncnn's objects point at one another, and hold no references
 
 _COUNTED = (
     "The batch is 1. Work is counted as a direct convolution's, so Winograd's method can pass the CPU's peak."
@@ -164,7 +160,8 @@ SUITES = [
     Suite(
         "conv-winograd",
         "3x3 float32 convolution beside ncnn",
-        f"{_COUNTED} ncnn has Winograd kernels too. It gets its own packed layout, and pools for its memory.",
+        f"{_COUNTED} ncnn has Winograd kernels too. It keeps its own packed layout; "
+        "its Python binding copies the result once.",
         [Layer(each, [_ncnn]) for each in PLAIN_3X3],
     ),
     Suite(
