@@ -29,6 +29,7 @@ _INSTRUCTION = 0.25
 _LOADS_PER_ENTRY = 1.5  # beside those of B: its value, and a share of its index
 _L2_LINE = 2.0
 _FAR_LINE = 8.0  # from beyond L2
+_GATHERED_LINE = 3.0  # likewise, but prefetched among the products, which hide much of its wait
 _PACKED_LINE = 4.0
 _WAITING_LINE = 4.0  # of sums, out to L2 and back
 _NARROW_ROW = 6.0  # extra, for a strip that takes just one line from each row of B or the result
@@ -122,7 +123,7 @@ def weigh(problem: Problem, profile: Profile, target: Target, blocking: Blocking
         profile.misses(k, cache / footprint) if held * footprint > cache * 1.1 else 0.0
         for cache in (target.l1 * _L1_SHARE, target.l2 * _L2_SHARE)
     )
-    entry = (loads + _LOADS_PER_ENTRY) * _LOAD + fetched * (near * _L2_LINE + far * _FAR_LINE)
+    entry = (loads + _LOADS_PER_ENTRY) * _LOAD + fetched * (near * _L2_LINE + far * _GATHERED_LINE)
     a_lines = entries * (problem.sums.size + 2) / CACHE_LINE
     cycles = entries * entry + a_lines * (_FAR_LINE if a_lines * CACHE_LINE > target.l2 / 4 else _L2_LINE)
     cycles += m * ((_PIECE if profile.is_prepared else _UNSORTED_ROW) + lines * _L2_LINE + narrow)
