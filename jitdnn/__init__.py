@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from .ops.call import plan
 from .ops.conv import Conv, conv
 from .ops.elementwise import abs, cast, eltwise, exp2, fma, fmax, fmin, neg
+from .ops.layout import Blocked, pad, reorder, zero_pad
 from .ops.machine import UnsupportedIsaError, cpu, get_num_threads, set_num_threads
 from .ops.matmul import Matmul, matmul
 from .ops.plan import Plan, cache_clear, cache_info
@@ -13,6 +14,7 @@ from .ops.sparse.csr import CSR
 __version__ = "0.1.0"
 __all__ = [
     "CSR",
+    "Blocked",
     "Conv",
     "Matmul",
     "Plan",
@@ -32,8 +34,11 @@ __all__ = [
     "get_num_threads",
     "matmul",
     "neg",
+    "pad",
     "plan",
+    "reorder",
     "set_num_threads",
+    "zero_pad",
 ]
 
 if TYPE_CHECKING:

@@ -6,8 +6,9 @@ and NaN becomes 0.
 
 from .access import broadcast, load_elements, store_elements
 from .assembler import Assembler
+from .levels import Level
 from .operands import Mem, Vec
-from .types import BF16, F16, F32, F64, S8, S32, U8, Type
+from .types import BF16, F16, F32, F64, S8, S16, S32, U8, Type
 from .vector import Vectors
 
 _LARGEST_F32_BELOW_2_31 = 2147483520.0
@@ -52,14 +53,32 @@ def store(vec: Vectors, target: Mem, value: Vec, stored: Type, count: int, strid
         store_elements(vec.asm, target, narrow(vec, value, stored), stored.size, count, stride)
 
 
+def _lanes_between(stored: Type, wanted: Type) -> Type:
+    """int32 would round twice on its way through float32 to bfloat16."""
+    return F64 if F64 in (stored, wanted) or (stored, wanted) == (S32, BF16) else F32
+
+
+def most_packed(level: Level, stored: Type, wanted: Type) -> int:
+    """The elements that `load_packed` can take at once."""
+    if stored is wanted or wanted is S16:
+        return level.vector_bytes // wanted.size
+    lane = _lanes_between(stored, wanted).size
+    return level.vector_bytes // (wanted.size if 2 * wanted.size == lane else lane)
+
+
 def load_packed(
     asm: Assembler, target: Vec, wanted: Type, source: Mem, stored: Type, count: int, stride: int
 ) -> None:
-    """Loads `count` elements as `wanted` ones, side by side, and clears the rest of the register."""
-    if stored is wanted:
+    """Loads `count` elements as `wanted` ones, side by side.
+
+    The rest of the register is cleared, unless AVX2 has narrowed them: its packs leave copies there.
+    """
+    if stored is wanted or wanted is S16:
         load_elements(asm, target, source, stored.size, count, stride)
+        if stored is not wanted:
+            asm.emit("vpmovsxbw" if stored is S8 else "vpmovzxbw", target, target.sized(target.size // 2))
         return
-    vec = Vectors(asm, F64 if F64 in (stored, wanted) else F32)
+    vec = Vectors(asm, _lanes_between(stored, wanted))
     with asm.scope():
         for first in range(0, count, vec.lanes):  # twice at most: a half type has twice the elements
             part = vec.new() if first else target.sized(vec.bytes)

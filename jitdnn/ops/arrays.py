@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,23 @@ class Layout(NamedTuple):
         return (*[0] * (len(shape) - len(self.shape)), *own)
 
 
+class Rearranged(ABC):
+    """The base of `Blocked`, which the other primitives see through plain arrays."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def _operand(self) -> Array:
+        """Its values, with whichever strides are quickest to reach."""
+
+    @abstractmethod
+    def _stand_in(self) -> Array:
+        """An array to compute a result in, for `_take`."""
+
+    @abstractmethod
+    def _take(self, result: Array) -> None: ...
+
+
 def known_type(dtype: np.dtype[Any]) -> Type | None:
     return _BY_SCALAR_NAME.get(dtype.type.__name__)
 
@@ -64,11 +82,14 @@ def numpy_type(element: Type) -> np.dtype[Any]:
     return np.dtype(element.numpy_name)
 
 
-def named_type(dtype: npt.DTypeLike) -> Type:
+def as_dtype(dtype: npt.DTypeLike | None) -> np.dtype[Any]:
+    """numpy knows the name "bfloat16" only once ml_dtypes is loaded."""
+    return numpy_type(BF16) if isinstance(dtype, str) and dtype in ("bfloat16", "bf16") else np.dtype(dtype)
+
+
+def named_type(dtype: npt.DTypeLike | None) -> Type:
     """The type that a `dtype=` argument stands for."""
-    if isinstance(dtype, str) and dtype in ("bfloat16", "bf16"):
-        return BF16
-    return element_type(np.dtype(dtype), "dtype")
+    return element_type(as_dtype(dtype), "dtype")
 
 
 def is_untyped(value: object) -> bool:
@@ -79,7 +100,7 @@ def is_untyped(value: object) -> bool:
 def view(value: object) -> Array:
     """`value` as a plain ndarray, sharing its memory if it has any."""
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
-        return np.asarray(value)
+        return value._operand() if isinstance(value, Rearranged) else np.asarray(value)
     try:
         tensor = dlpack.Tensor(value)
     except (BufferError, RuntimeError, ValueError) as error:  # exporters differ in which they raise
@@ -129,11 +150,11 @@ def check_broadcast(array: Array, shape: Shape, what: str) -> None:
         raise ValueError(f"{what} of shape {array.shape} does not broadcast to the result's shape {shape}")
 
 
-def as_out(out: object, shape: Shape) -> Array:
-    if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
+def as_out(out: object, shape: Shape | None = None) -> Array:
+    if not isinstance(out, np.ndarray | Rearranged) and not hasattr(out, "__dlpack__"):
         raise TypeError(f"out must be an array, not {type(out).__name__}")
-    array = view(out)
-    if array.shape != shape:
+    array = out._stand_in() if isinstance(out, Rearranged) else view(out)
+    if shape is not None and array.shape != shape:
         raise ValueError(f"out has shape {array.shape}, but the result has shape {shape}")
     if not array.flags.writeable:
         raise ValueError("out is read-only")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,9 +19,10 @@ from ..runtime import entry, log
 from ..runtime.entry_code import MAX_BUFFERS
 from ..runtime.native import address_of
 from ..runtime.pool import pool
-from .arrays import Array, Layout, Shape, numpy_type, overlap
+from .arrays import Array, Layout, Rearranged, Shape, numpy_type, overlap
 from .machine import machine
 from .plan import Plan, plans
+from .stored import Stored
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 Detour = Callable[..., Array | None]
@@ -142,6 +143,8 @@ def dispatcher(
         args, kwargs = tuple(map(_distinct, args)), {name: _distinct(value) for name, value in kwargs.items()}
         with machine().default_rounding():
             result = run(bind(*args, **kwargs), lambda *launched: known.add(args, kwargs, *launched))
+        if isinstance(out, Rearranged):
+            out._take(result)
         return result if out is None else out
 
     return entry.fast_entry(general_path, known) if machine().levels else general_path
@@ -161,14 +164,15 @@ class LazyDispatcher:
         self.call = first_call
 
 
-class Primitive:
+class Primitive(Stored):
     """The base of prepared primitives. `__call__` is a slot, so a call passes through no Python frame."""
 
-    __slots__ = ("__call__", "__weakref__", "_bind")
+    __slots__ = ("__call__", "__weakref__", "_bind", "_given")
     __call__: Callable[..., Array]
 
-    def _prepare(self, bind: Callable[..., Call]) -> None:
-        self._bind = bind
+    def _prepare(self, bind: Callable[..., Call], given: Callable[[], dict[str, Any]]) -> None:
+        """`given` returns the arguments that would prepare it again."""
+        self._bind, self._given = bind, given
         self.__call__ = dispatcher(bind, 32)
 
     def __copy__(self) -> Primitive:
@@ -177,9 +181,8 @@ class Primitive:
     def __deepcopy__(self, memo: object) -> Primitive:
         return self
 
-    def __reduce__(self) -> NoReturn:
-        name = type(self).__name__
-        raise TypeError(f"cannot pickle a {name}, which is packed for this CPU: prepare it in each process")
+    def _arguments(self) -> dict[str, Any]:
+        return self._given()
 
 
 _binders: dict[Callable[..., Any], Callable[..., Call]] = {}

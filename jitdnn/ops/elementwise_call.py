@@ -26,7 +26,6 @@ from .arrays import (
     named_type,
     numpy_type,
     result_type,
-    view,
 )
 from .call import Call
 from .elementwise_planner import plan_elementwise
@@ -82,7 +81,7 @@ def _flags(**flags: object) -> dict[str, bool]:
 
 
 def _result_type(out: object, dtype: DType, default: Type) -> Type:
-    array = None if out is None else as_out(out, view(out).shape)
+    array = None if out is None else as_out(out)
     return result_type(array, None if dtype is None else named_type(dtype), default)
 
 

@@ -16,7 +16,7 @@ from .dense import bind_dense, constant_weights
 from .options import Options
 from .postops import PostOps
 from .precision import sum_type
-from .sparse.csr import Sparse, is_sparse
+from .sparse.csr import Prepared, Sparse, is_sparse
 from .weights import ConstantWeights
 
 
@@ -124,7 +124,8 @@ class Matmul(Primitive):
         threads: int | None = None,
     ) -> None:
         options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
-        self._prepare(_Constants(options.detached(), a, b).bind)
+        constants = _Constants(options.detached(), a, b)
+        self._prepare(constants.bind, constants.arguments)
 
 
 class _Constants:
@@ -146,6 +147,13 @@ class _Constants:
                 self.given[name] = array.tolist()
             else:
                 self.given[name] = array.copy() if name == "a" else constant_weights(options, array)
+
+    def arguments(self) -> dict[str, object]:
+        operands = {
+            name: value.plain() if isinstance(value, ConstantWeights | Prepared) else value
+            for name, value in self.given.items()
+        }
+        return operands | self.options.keywords()
 
     def bind(self, *operands: object, out: object = None, post_args: object = None) -> Call:
         missing = [name for name in "ab" if name not in self.given]

@@ -27,6 +27,9 @@ class Options:
     post_ops: tuple[PostOp, ...]
     precision: Precision
     most_threads: int | None
+    asked: tuple[
+        object, object, object
+    ]  # fpmath, accumulation and isa as given: the level suits only this CPU
 
     @classmethod
     def parse(
@@ -49,7 +52,20 @@ class Options:
             parse_post_ops(post_ops),
             Precision.parse(isa, fpmath, accumulation),
             None if threads is None else positive_threads(threads),
+            (fpmath, accumulation, isa),
         )
+
+    def keywords(self) -> dict[str, object]:
+        """Plain values that `parse` would turn into these options."""
+        return {
+            "dtype": self.dtype and self.dtype.numpy_name,
+            "bias": self.bias,
+            "scale": self.scale,
+            "zero_point": self.zero_point,
+            "post_ops": [(op.name, *op.parameters) if op.parameters else op.name for op in self.post_ops],
+            **dict(zip(("fpmath", "accumulation", "isa"), self.asked, strict=True)),
+            "threads": self.most_threads,
+        }
 
     def detached(self) -> Options:
         """With copies of the caller's arrays, for a prepared primitive."""

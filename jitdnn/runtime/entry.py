@@ -20,7 +20,12 @@ from .pool import Job, pool
 
 Array = npt.NDArray[Any]
 
-_IMMUTABLE = (type(None), int, float, str, type, np.dtype, np.number, np.bool_)
+
+class Immutable:
+    """The base of an argument that a route may know by its identity."""
+
+
+_IMMUTABLE = (Immutable, type(None), int, float, str, type, np.dtype, np.number, np.bool_)
 _METH_FASTCALL_WITH_KEYWORDS = 0x82
 _NEW_FROM_DESCR = 94  # its place in numpy's C API, the same in every version
 

@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 import errno
+import math
 import mmap
 import os
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -68,6 +70,12 @@ def aligned_zeros(size: int) -> npt.NDArray[np.uint8]:
         raw, boundary = np.frombuffer(pages, np.uint8), _HUGE_PAGE
     start = -address_of(raw) % boundary
     return raw[start : start + size]
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+    """An array that starts on a cache line, so that no whole register of it straddles two."""
+    raw = np.empty(math.prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % _CACHE_LINE)
 
 
 def new_scratch() -> int:

@@ -125,4 +125,9 @@ class Conv(Primitive):
                 by_type[wanted] = Filters(as_operand(plain.tolist(), "w", wanted), geometry, is_constant=True)
             return bind_conv(options, image, by_type[wanted], out, post_args)
 
-        self._prepare(bind)
+        def arguments() -> dict[str, object]:
+            return (
+                {"w": plain.tolist() if takes_any_type else plain} | geometry.keywords() | options.keywords()
+            )
+
+        self._prepare(bind, arguments)

@@ -94,6 +94,11 @@ class Geometry:
         pairs = _padding(padding, rank)
         return cls(weights, strides, dilations, pairs, count, bool(channels_last), algorithm.lower())
 
+    def keywords(self) -> dict[str, object]:
+        """Plain values that `parse` would turn into this."""
+        names = "stride", "dilation", "groups", "channels_last", "algorithm"
+        return {name: getattr(self, name) for name in names} | {"padding": self.padding or "same"}
+
     @property
     def spans(self) -> Shape:
         """The inputs that the filter covers."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from itertools import pairwise
+from typing import Any
 
 from ...isa.types import F64, Type
 from ...kernels.sparse import schedule
@@ -15,7 +16,7 @@ from ..options import Options
 from ..plan import Plan
 from .analysis import profile
 from .checker import verify
-from .csr import Prepared
+from .csr import CSR, Prepared, Transposed
 from .formats import Compressed, checked, parts_of
 from .layout import Contents, lay_out
 from .planner import Product, plan_stream, plan_unrolled
@@ -46,6 +47,12 @@ class ConstantSparse(Prepared):
         if len(matrix.data) + len(matrix.indptr) <= schedule.MOST_UNROLLED_INSTRUCTIONS:
             rows = pairwise(matrix.indptr)
             self._pattern = tuple(tuple(matrix.indices[start:end].tolist()) for start, end in rows)
+
+    def plain(self) -> CSR | Transposed:
+        data, indices, indptr, shape, by_rows = self.matrix
+        sides: Any = shape if by_rows else shape[::-1]
+        matrix = CSR(data.tolist() if self._is_untyped else data, indices, indptr, sides)
+        return matrix if by_rows else matrix.T
 
     def beside(self, other: Type) -> Compressed:
         """The matrix, whose values take the dense operand's type if they were given as a list."""

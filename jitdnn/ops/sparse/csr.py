@@ -8,9 +8,11 @@ from typing import Any, Protocol
 
 import numpy.typing as npt
 
+from ..stored import Stored
+
 
 @dataclass(frozen=True, eq=False)
-class CSR:
+class CSR(Stored):
     """A sparse matrix in compressed rows, as scipy lays it out, which may also hold float16 or bfloat16.
 
     Row `i` has the values `data[indptr[i]:indptr[i + 1]]`, in the columns that the same slice of
@@ -30,6 +32,9 @@ class CSR:
         """The transpose, as an operand: the same arrays, read as compressed columns."""
         return Transposed(self)
 
+    def _arguments(self) -> dict[str, Any]:
+        return {"data": self.data, "indices": self.indices, "indptr": self.indptr, "shape": self.shape}
+
 
 @dataclass(frozen=True, eq=False)
 class Transposed:
@@ -41,9 +46,15 @@ class Transposed:
     def shape(self) -> tuple[int, int]:
         return self.T.shape[::-1]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.T, "T")
+
 
 class Prepared:
     """The base of a sparse operand that is a primitive's constant."""
+
+    def plain(self) -> CSR | Transposed:
+        raise NotImplementedError
 
 
 class ScipySparse(Protocol):

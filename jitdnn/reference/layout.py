@@ -1,0 +1,30 @@
+"""Blocked layouts by reshaping. `owners` has the logical dimension of each axis of the physical array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+
+
+def _digits_together(physical: Array, owners: Sequence[int]) -> Array:
+    return physical.transpose(np.argsort(owners, kind="stable").tolist())
+
+
+def unblock(physical: Array, owners: Sequence[int], padded: Sequence[int], shape: Sequence[int]) -> Array:
+    return _digits_together(physical, owners).reshape(padded)[(*map(slice, shape), ...)]
+
+
+def block(x: Array, owners: Sequence[int], padded: Sequence[int], physical: Sequence[int]) -> Array:
+    result = np.empty(physical, x.dtype)
+    digits = _digits_together(result, owners)
+    digits[...] = embed(x, [0] * x.ndim, padded).reshape(digits.shape)
+    return result
+
+
+def embed(x: Array, corner: Sequence[int], shape: Sequence[int]) -> Array:
+    result = np.zeros(shape, x.dtype)
+    result[tuple(slice(start, start + length) for start, length in zip(corner, x.shape, strict=True))] = x
+    return result
