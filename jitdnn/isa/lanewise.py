@@ -14,7 +14,7 @@ from . import convert
 from .access import load_bytes
 from .levels import Level
 from .operands import Mem, Vec
-from .types import S8, S32, U8, Type
+from .types import S8, S16, S32, U8, Type
 from .vector import Vectors
 
 _DWORD = 4
@@ -54,23 +54,11 @@ class LaneUnit:
         """The registers that `accumulate` needs, which is also the instructions that it adds."""
         return int(self.instruction in ("vpmaddwd", "vpmulld"))
 
-    def load_weights(
-        self, vec: Vectors, source: Mem, stored: Type, count: int, strides: tuple[int, int]
-    ) -> Vec:
-        """For `count` lanes. `strides` lead from lane to lane, and from weight to weight within one."""
-        packed = vec.new()
-        convert.load(vec, packed, source, stored, count, strides[0])
-        if self.sum_type.integer and self.instruction != "vpmulld":
-            bits = 8 if self.per_lane == 4 else 16  # a lone weight leaves a zero beside it
-            vec.bitwise("and", packed, packed, vec.bits(2**bits - 1))
-            for index in range(1, self.per_lane):
-                with vec.asm.scope():
-                    part = vec.new()
-                    convert.load(vec, part, source + index * strides[1], stored, count, strides[0])
-                    vec.bitwise("and", part, part, vec.bits(2**bits - 1))
-                    vec.shift_left(part, part, index * bits)
-                    vec.bitwise("or", packed, packed, part)
-        return packed
+    def weight_type(self, stored: Type) -> Type:
+        """As it lies in a lane. A lone 16-bit weight has a zero beside it."""
+        if not self.sum_type.integer or self.instruction == "vpmulld":
+            return self.sum_type
+        return stored if self.per_lane == 4 else S16
 
     def load(self, vec: Vectors, source: Mem, stored: Type, count: int, zero_point: int) -> Vec:
         """`count` neighbouring inputs, less the zero point, `per_lane` to a lane."""

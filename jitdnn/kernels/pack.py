@@ -6,21 +6,26 @@ so a tile reads one panel from start to end. The last vector's columns past N, a
 group's values past K, are zero.
 """
 
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
-from ..isa.access import store_bytes
 from ..isa.assembler import Assembler
 from ..isa.blocks import rule
-from ..isa.convert import load, load_packed
+from ..isa.convert import load
 from ..isa.dot import DotUnit
-from ..isa.operands import Mem, Vec
-from ..isa.shuffle import interleave
+from ..isa.operands import Mem
+from ..isa.program import Program
 from ..isa.types import F32, Type
 from ..isa.vector import Vectors
 from .epilogue import Matrix
-from .nest import Span
-from .target import ceil_div, round_up
+from .nest import Axis, Span
+from .reorder import code
+from .reorder.boxes import Box, Digits, Dimension, copies, plain
+from .reorder.schedule import transfer
+from .reorder.square import Square, move
+from .target import Target, ceil_div, round_up
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,32 @@ class Packing:
     def panel_bytes(self, depth: int) -> int:
         return ceil_div(round_up(depth, self.depth), self.group) * self.step
 
+    @property
+    def k_digits(self) -> Digits:
+        return (self.group, self.step), (1, self.type.size)
+
+    def column_dimension(self, columns: int, stride: int, panel_bytes: int) -> Dimension:
+        return Dimension(columns, plain(stride), ((self.panel, panel_bytes), (1, self.granule)))
+
+    def boxes(self, b: Matrix, k: int, n: int, batch: Sequence[Axis]) -> list[Box]:
+        """The reorder that packs a whole constant B, into memory that is all zeros."""
+        rows = Dimension(k, plain(b.row_stride), self.k_digits)
+        columns = self.column_dimension(n, b.column_stride, self.panel_bytes(k))
+        return copies([*map(Dimension.of, batch), rows, columns], self.type.size)
+
+
+class Packer(NamedTuple):
+    """A kernel whose buffers are constant weights and their packed copy, which it finds all zeros."""
+
+    generate: Callable[[Any], Program]
+    schedule: Hashable
+    shares: list[list[list[int]]]
+
+
+def packer(types: tuple[Type, Type], boxes: Sequence[Box], target: Target, threads: int) -> Packer:
+    schedule, shares, _ = transfer("pack", types, boxes, [], target, threads)
+    return Packer(code.generate, schedule, shares)
+
 
 def pack_panel(
     asm: Assembler, packing: Packing, target: Mem, source: Mem, b: Matrix, columns: int, depth: Span
@@ -51,7 +82,7 @@ def pack_panel(
     depth.if_last(lambda: _clear_padding(asm, packing, target, depth.last))
     with asm.scope():
         if packing.group <= 4 and (b.rows_are_dense or (packing.group == 1 and not b.columns_are_dense)):
-            depth.walk(packing.group, _Packer(asm, packing, target, source, b, columns).from_rows)
+            depth.walk(packing.group, _Panel(asm, packing, target, source, b, columns).from_rows)
             return
         transpose = rule(asm.level, "transpose")
         strip = min(transpose.max_width // packing.granule, transpose.max_height)
@@ -61,8 +92,8 @@ def pack_panel(
         for strips, present in ((whole, strip), (int(rest > 0), rest)):
             if strips:
                 with asm.loop(strips, inner=False):
-                    packer = _Packer(asm, packing, target, source, b, present)
-                    depth.walk(strip * packing.group, partial(packer.from_columns, strip))
+                    panel = _Panel(asm, packing, target, source, b, present)
+                    depth.walk(strip * packing.group, partial(panel.from_columns, strip))
                     asm.advance(source, strip * b.column_stride)
                     asm.advance(target, strip * packing.granule)
 
@@ -77,23 +108,12 @@ def _clear_padding(asm: Assembler, packing: Packing, target: Mem, depth: int) ->
             asm.vmovups(pointer + offset, zeros)
 
 
-class _Packer:
+class _Panel:
     def __init__(
         self, asm: Assembler, packing: Packing, target: Mem, source: Mem, b: Matrix, columns: int
     ) -> None:
         self.asm, self.packing, self.b, self.columns = asm, packing, b, columns
         self.target, self.source = asm.gpr(target), asm.gpr(source)
-
-    def _load(self, size: int, k: int, column: int, count: int, stride: int) -> Vec:
-        """A register of `size` bytes with `count` values from (k, column) on, which may be none."""
-        asm, b = self.asm, self.b
-        register = asm.vector().sized(size)
-        if count > 0:
-            start = self.source + (k * b.row_stride + column * b.column_stride)
-            load_packed(asm, register, self.packing.type, start, b.type, count, stride)
-        else:
-            asm.vxorps(*[register.sized(16)] * 3)
-        return register
 
     def _move_on(self, count: int) -> None:
         self.asm.advance(self.source, count * self.b.row_stride)
@@ -101,34 +121,25 @@ class _Packer:
 
     def from_rows(self, count: int) -> None:
         """Reads along the rows of one group, and interleaves them."""
-        asm, packing, size = self.asm, self.packing, self.packing.type.size
-        width = min(asm.level.vector_bytes // size, packing.panel & -packing.panel)
-        wanted = width * packing.granule
+        packing, b = self.packing, self.b
+        width = min(self.asm.level.vector_bytes // packing.type.size, packing.panel & -packing.panel)
+        rows = tuple(k * b.row_stride if k < count else None for k in range(packing.group))
+        columns = tuple(range(0, width * packing.granule, packing.granule))
         for first in range(0, self.columns, width):
-            with asm.scope():
-                present = min(width, self.columns - first)
-                rows = [
-                    self._load(width * size, k, first, present if k < count else 0, self.b.column_stride)
-                    for k in range(packing.group)
-                ]
-                start = self.target + first * packing.granule
-                for offset, register in zip(
-                    range(0, wanted, rows[0].size), interleave(asm, rows, size), strict=False
-                ):
-                    store_bytes(asm, start + offset, register, min(wanted, register.size))
+            present = min(width, self.columns - first)
+            square = Square(b.type, packing.type, 1, rows, present, b.column_stride, columns)
+            move(
+                self.asm, square, self.source + first * b.column_stride, self.target + first * packing.granule
+            )
         self._move_on(count)
 
     def from_columns(self, strip: int, count: int) -> None:
         """Reads down a strip of columns, and transposes the square."""
-        asm, packing, b = self.asm, self.packing, self.b
-        with asm.scope():
-            columns = [
-                self._load(strip * packing.granule, 0, column, count * (column < self.columns), b.row_stride)
-                for column in range(strip)
-            ]
-            groups = interleave(asm, columns, packing.granule)[: ceil_div(count, packing.group)]
-            for index, register in enumerate(groups):
-                store_bytes(asm, self.target + index * packing.step, register, strip * packing.granule)
+        packing, b = self.packing, self.b
+        rows = tuple(column * b.column_stride if column < self.columns else None for column in range(strip))
+        steps = tuple(group * packing.step for group in range(ceil_div(count, packing.group)))
+        square = Square(b.type, packing.type, packing.group, rows, count, b.row_stride, steps)
+        move(self.asm, square, self.source + 0, self.target + 0)
         self._move_on(count)
 
 

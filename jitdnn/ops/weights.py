@@ -7,18 +7,25 @@ import numpy as np
 from ..isa.dot import DotUnit
 from ..isa.levels import Level
 from ..isa.types import Type
-from ..kernels.matmul import packer, tasks
 from ..kernels.matmul.choose import constant_packing
-from ..kernels.nest import Axis, merge_axes
-from ..kernels.pack import Packing
+from ..kernels.nest import Axis
+from ..kernels.pack import Packing, packer
 from ..kernels.target import ceil_div
 from ..runtime.memory import aligned_zeros
 from . import call
 from .arrays import Array, Layout, numpy_type
 from .machine import machine
 from .matmul_planner import Shapes
-from .plan import Plan, kernel
+from .plan import Plan, kernel, plans
 from .precision import Precision, Size
+
+
+def _plan_packer(shapes: Shapes, plain: Layout, packed: Layout, packing: Packing, level: Level, threads: int) -> Plan:
+    strides, b = shapes.split(plain, shapes.k, shapes.n if shapes.has_columns else None)
+    batch = list(map(Axis, shapes.batch, zip(strides, packed.strides, strict=False)))
+    boxes, types = packing.boxes(b, shapes.k, shapes.n, batch), (plain.type, packing.type)
+    generate, schedule, shares = packer(types, boxes, machine().target(level), threads)
+    return Plan(level, kernel(generate, schedule), shares, lambda: ["packs constant weights"])
 
 
 class ConstantWeights:
@@ -64,15 +71,10 @@ class ConstantWeights:
         return self._packed[packing]
 
     def _pack(self, plain: Array, packing: Packing, level: Level, threads: int) -> Array:
-        shapes = self._shapes
-        packed = aligned_zeros(math.prod(shapes.batch) * self._matrix_bytes(packing))
+        packed = aligned_zeros(math.prod(self._shapes.batch) * self._matrix_bytes(packing))
         if plain.size:
-            strides, b = shapes.split(Layout.of(plain), shapes.k, shapes.n if shapes.has_columns else None)
-            sides = zip(shapes.batch, strides, self.layout(packing).strides, strict=False)
-            batch = merge_axes([Axis(length, (source, target)) for length, source, target in sides])
-            chosen = kernel(packer.generate, level, packing, b, shapes.k, shapes.n, len(batch))
-            shares = tasks.packer_shares(packing, b, shapes.k, shapes.n, batch, threads)
-            call.launch(Plan(level, chosen, shares, lambda: ["packs constant weights"]), [plain, packed])
+            key = self._shapes, Layout.of(plain), self.layout(packing), packing, level, threads
+            call.launch(plans.get(key, lambda: _plan_packer(*key)), [plain, packed])
         return packed
 
     def plain(self) -> Array:

@@ -14,7 +14,8 @@ def _digits_together(physical: Array, owners: Sequence[int]) -> Array:
 
 
 def unblock(physical: Array, owners: Sequence[int], padded: Sequence[int], shape: Sequence[int]) -> Array:
-    return _digits_together(physical, owners).reshape(padded)[(*map(slice, shape), ...)]
+    whole = _digits_together(physical, owners).reshape(padded)
+    return np.asarray(whole[tuple(map(slice, shape))])
 
 
 def block(x: Array, owners: Sequence[int], padded: Sequence[int], physical: Sequence[int]) -> Array:

@@ -86,7 +86,7 @@ def test_every_level(isa, data, shape, dtype):
 
 
 @on_levels("avx2", "avx512", "avx512_bf16", "reference")
-@pytest.mark.parametrize(("old", "new"), itertools.permutations(TYPES, 2))
+@pytest.mark.parametrize(("old", "new"), list(itertools.permutations(TYPES, 2)))
 def test_a_change_of_type_rounds_as_cast_does(isa, old, new):
     x = noise((19, 37), np.dtype(jd.bfloat16 if old == "bfloat16" else old))
     if x.dtype.kind not in "iu":

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ...isa.dot import DotUnit
 from ...isa.program import Program
+from ..pack import Packer
 from ..target import Target
 from .problem import Filter, Problem
 
@@ -50,12 +51,9 @@ class FilterPacking(Hashable, Protocol):
     """A layout of the weights. It is hashable, and knows nothing of the image, so any size can reuse it."""
 
     def size(self, w: Filter) -> int:
-        """In bytes. The packer finds them all zero."""
+        """In bytes."""
 
-    def packer(self, w: Filter) -> Program:
-        """A kernel whose buffers are the caller's weights and the packed ones."""
-
-    def packer_shares(self, w: Filter, threads: int) -> Shares: ...
+    def packer(self, w: Filter, target: Target, threads: int) -> Packer: ...
 
 
 @dataclass(frozen=True)

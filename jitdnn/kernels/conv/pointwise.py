@@ -8,16 +8,14 @@ Only constant weights of the first form are packed ahead. Otherwise the product 
 
 from dataclasses import dataclass
 
-from ...isa.levels import Level
-from ...isa.program import Program
 from ..epilogue import Epilogue, Matrix
-from ..matmul import code, packer, tasks
+from ..matmul import code, tasks
 from ..matmul.choose import constant_packing, schedule
 from ..matmul.problem import Problem as Product
 from ..nest import Axis, merge_axes
-from ..pack import Packing
-from ..target import ceil_div, round_up
-from .method import Declined, Implementation, Method, Request, Shares
+from ..pack import Packer, Packing, packer
+from ..target import Target, ceil_div, round_up
+from .method import Declined, Implementation, Method, Request
 from .problem import Filter, Problem
 
 _LEAST_FILL = 0.9  # of the vectors across a channels-first image
@@ -29,7 +27,6 @@ def _matrix(w: Filter) -> Matrix:
 
 @dataclass(frozen=True)
 class PointwisePacking:
-    level: Level
     panels: Packing
 
     def group_bytes(self, w: Filter) -> int:
@@ -38,12 +35,10 @@ class PointwisePacking:
     def size(self, w: Filter) -> int:
         return w.groups * self.group_bytes(w)
 
-    def packer(self, w: Filter) -> Program:
-        return packer.generate(self.level, self.panels, _matrix(w), w.inputs, w.outputs, 1)
-
-    def packer_shares(self, w: Filter, threads: int) -> Shares:
+    def packer(self, w: Filter, target: Target, threads: int) -> Packer:
         groups = Axis(w.groups, (w.outputs * w.output_stride, self.group_bytes(w)))
-        return tasks.packer_shares(self.panels, _matrix(w), w.inputs, w.outputs, [groups], threads)
+        boxes = self.panels.boxes(_matrix(w), w.inputs, w.outputs, [groups])
+        return packer((w.type, self.panels.type), boxes, target, threads)
 
 
 def _pixels(problem: Problem, results: bool) -> list[Axis]:
@@ -72,7 +67,7 @@ def _accept(request: Request) -> PointwisePacking | Declined | None:
         return Declined("the pixels that it reads are not evenly spaced")
     if problem.x.channels_are_dense:
         if problem.packs_once:
-            return PointwisePacking(target.level, constant_packing(w.type, w.inputs, w.outputs, unit, target))
+            return PointwisePacking(constant_packing(w.type, w.inputs, w.outputs, unit, target))
         return None
     count = problem.pixels // problem.batch
     if problem.sums.integer or problem.x.strides[-1] * problem.axes[-1].stride != problem.x.type.size:

@@ -1,11 +1,9 @@
-"""Packs a block of B, panel by panel: inside a product, or as a kernel of its own for a constant."""
+"""Packs a block of B, panel by panel, inside a product."""
 
 from ...isa.assembler import Assembler
-from ...isa.levels import Level
 from ...isa.operands import Mem
-from ...isa.program import Program
 from ..epilogue import Matrix
-from ..nest import Cursors, Nest, Span, each_width, fork, step
+from ..nest import Cursors, Span, each_width, fork, step
 from ..pack import Packing, pack_panel, widen_panel
 
 
@@ -30,13 +28,3 @@ def pack_block(
             step(asm, at, strides)
 
         each_width(asm, columns, packing.panel, n, panel)
-
-
-def generate(level: Level, packing: Packing, b: Matrix, k: int, n: int, batch_rank: int) -> Program:
-    """Its buffers are B and the packed B, and its task's own word is its columns."""
-    layout = f"{packing.type.name}_{packing.panel}x{packing.group}"
-    asm = Assembler(level, f"pack_{level.name}_{b.type.name}_to_{layout}")
-    nest = Nest(asm, 2, batch_rank)
-    with nest.axes() as at:
-        pack_block(asm, packing, b, at, nest.word(0), n, Span(asm, k))
-    return asm.finish()

@@ -3,9 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from ..epilogue import Matrix
-from ..nest import Axis, task_record
-from ..pack import Packing
+from ..nest import task_record
 from ..partition import Box, partition
 from ..target import Target, ceil_div
 from .code import column_strides
@@ -48,17 +46,3 @@ def shares(problem: Problem, plan: Schedule, target: Target, threads: int) -> Sh
 
     sides = [*(axis.length for axis in problem.batch), row_tiles, column_tiles]
     return [[task for box in share for task in tasks(box)] for share in partition(sides, threads, cost)]
-
-
-def packer_shares(packing: Packing, b: Matrix, k: int, n: int, batch: Sequence[Axis], threads: int) -> Shares:
-    def task(box: Box) -> list[int]:
-        *matrices, panels = box
-        first, last = panels.start * packing.panel, min(panels.stop * packing.panel, n)
-        origin = first * b.column_stride, panels.start * packing.panel_bytes(k)
-        return task_record(origin, batch, matrices, last - first)
-
-    def cost(sides: Sequence[int]) -> float:
-        return math.prod(sides) * 2 * packing.panel_bytes(k) / _BYTES_PER_CYCLE
-
-    sides = [*(axis.length for axis in batch), ceil_div(n, packing.panel)]
-    return [[task(box) for box in share] for share in partition(sides, threads, cost)]

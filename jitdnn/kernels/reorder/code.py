@@ -46,7 +46,7 @@ class Line(NamedTuple):
     """One step down."""
 
     square: Square | None
-    count: int  # of such squares, side by side
+    repeats: int  # of such squares, side by side
     strides: tuple[int, ...]
     last: Square | None  # after them
     zeros: tuple[tuple[int, int], ...]  # further runs of the target to clear: start and size
@@ -112,10 +112,10 @@ class _Walker:
     def _line(self, line: Line, down: Steps) -> None:
         asm, square = self.asm, line.square
         with asm.scope():
-            source, target, done = self.source, self.target, line.count
-            if square and line.count > max(1, _MOST_UNROLLED_ROWS // square.height):
+            source, target, done = self.source, self.target, line.repeats
+            if square and line.repeats > max(1, _MOST_UNROLLED_ROWS // square.height):
                 source, target, done = asm.gpr(source), asm.gpr(target), 0
-                with asm.loop(line.count):
+                with asm.loop(line.repeats):
                     self._move(square, source + 0, target + 0, down)
                     self._advance(source, target, line.strides)
             for index in range(done + 1):

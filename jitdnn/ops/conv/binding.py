@@ -16,6 +16,7 @@ from ...kernels.postops import PostOp
 from ...runtime.memory import aligned_zeros
 from .. import call
 from ..arrays import Array, Layout, Shape, as_out, numpy_type, result_type
+from ..machine import machine
 from ..options import Options, default_type
 from ..plan import Plan, kernel, plans
 from ..precision import sum_type
@@ -35,15 +36,17 @@ class Filters:
         if packing not in self._packed:
             w = describe_filter(self.layout, self.geometry.groups)
             packed = aligned_zeros(packing.size(w))
-            packer = plans.get((packing, w, threads), partial(_plan_packer, level, packing, w, threads))
+            packer = plans.get(
+                (packing, level, w, threads), partial(_plan_packer, level, packing, w, threads)
+            )
             call.launch(packer, [self.plain, packed])
             self._packed.setdefault(packing, packed)
         return self._packed[packing]
 
 
 def _plan_packer(level: Level, packing: FilterPacking, w: Filter, threads: int) -> Plan:
-    packer = kernel(type(packing).packer, packing, w)
-    return Plan(level, packer, packing.packer_shares(w, threads), lambda: ["packs the weights"])
+    generate, schedule, shares = packing.packer(w, machine().target(level), threads)
+    return Plan(level, kernel(generate, schedule), shares, lambda: ["packs the weights"])
 
 
 def check_options(options: Options, geometry: Geometry, sums: Type) -> None:

@@ -202,7 +202,7 @@ def zero_pad(blocked: Blocked, *, isa: str | None = None, threads: int | None = 
     return blocked
 
 
-def _pad_arguments(x: Array, pad_width: object, out: object) -> tuple[object, ...]:
+def _pad_arguments(x: Array, pad_width: object, out: object) -> tuple[Any, ...]:
     if isinstance(out, Blocked):
         raise TypeError("pad writes to a plain array: reorder its result")
     if out is not None:

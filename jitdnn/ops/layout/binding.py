@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -25,8 +24,8 @@ from .tags import Format
 
 def plan_transfer(chosen: Transfer, problem: str) -> Plan:
     def notes() -> list[str]:
-        counts = Counter(note for body in chosen.schedule.bodies for note in _describe(body, level))
-        return [f"problem: {problem}", *(counts or ["nothing to write"])]
+        lines = dict.fromkeys(note for body in chosen.schedule.bodies for note in _describe(body, level))
+        return [f"problem: {problem}", *(lines or ["nothing to write"])]
 
     level, generated = chosen.schedule.level, kernel(code.generate, chosen.schedule)
     return Plan(level, generated, chosen.shares, notes, is_long=chosen.cycles > LONG_CALL_CYCLES)
@@ -41,7 +40,8 @@ def _describe(body: code.Body, level: Level) -> Iterator[str]:
     elif not line.squares:
         yield "zeros: stored apart from the data"
     elif (square := line.squares[0]).height > 1:
-        yield f"transposes of {len(square.rows)} x {len(square.columns)}, in granules of {square.granule_bytes} bytes"
+        sides = f"{len(square.rows)} x {len(square.columns)}"
+        yield f"transposes of {sides}, in granules of {square.granule_bytes} bytes"
     elif square.stride == square.source.size or square.length == 1:
         yield "runs: copied in whole registers"
     else:

@@ -92,7 +92,7 @@ def _parse(tag: str, shape: Shape) -> Format:
 
     if len(tag) > _LONGEST_TAG or not (match := _GRAMMAR.fullmatch(tag)):
         raise bad(
-            "write a letter for each dimension, then a size and a small letter for each block, as in 'nChw16c'"
+            "write a letter for each dimension, then a size and a letter for each block, as in 'nChw16c'"
         )
     head, letters = match[1], match[1].lower()
     if repeated := [letter for letter in letters if letters.count(letter) > 1]:

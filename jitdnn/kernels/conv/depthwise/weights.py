@@ -8,18 +8,11 @@ A round is as many of a group's input channels as one instruction takes: one, or
 import math
 from dataclasses import dataclass
 
-from ....isa.assembler import Assembler
 from ....isa.lanewise import LaneUnit
-from ....isa.program import Program
-from ....isa.vector import Vectors
-from ...nest import Axis, Nest, each_count, task_record
-from ...partition import partition
-from ...target import ceil_div
-from ..blocks import scaled
-from ..method import Shares
+from ...pack import Packer, packer
+from ...reorder.boxes import Dimension, copies, plain
+from ...target import Target, ceil_div
 from ..problem import Filter
-
-_CYCLES_PER_VECTOR = 30
 
 
 @dataclass(frozen=True)
@@ -47,48 +40,15 @@ class DepthwisePacking:
     def size(self, w: Filter) -> int:
         return self.vectors(w) * self.vector_bytes(w)
 
-    def packer_shares(self, w: Filter, threads: int) -> Shares:
-        """The record's axes are all of the packed layout's, and its own word is its output channels."""
-        lengths = self.vectors(w), self.rounds, *w.taps
-        sources = (
-            self.groups * w.outputs * w.output_stride,
-            self.unit.per_lane * w.input_stride,
-            *w.tap_strides,
-        )
-        axes = [
-            Axis(length, (source, math.prod(lengths[index + 1 :]) * self.unit.level.vector_bytes))
-            for index, (length, source) in enumerate(zip(lengths, sources, strict=True))
+    def packer(self, w: Filter, target: Target, threads: int) -> Packer:
+        unit, vector, lane = self.unit, self.unit.level.vector_bytes, self.unit.sum_type.size
+        element = unit.weight_type(w.type)
+        taps = [math.prod(w.taps[axis + 1 :]) * vector for axis in range(3)]
+        channels = (self.groups * w.outputs, self.vector_bytes(w)), (1, lane)
+        rounds = (unit.per_lane, w.tap_count * vector), (1, element.size)
+        dimensions = [
+            Dimension(w.groups * w.outputs, plain(w.output_stride), channels),
+            Dimension(w.inputs, plain(w.input_stride), rounds),
+            *map(Dimension, w.taps, map(plain, w.tap_strides), map(plain, taps)),
         ]
-
-        def tasks(vectors: range) -> list[list[int]]:
-            whole = w.groups // self.groups
-            parts = range(vectors.start, min(vectors.stop, whole)), range(whole, vectors.stop)
-            return [
-                task_record(
-                    (0, 0),
-                    axes,
-                    [part, *map(range, lengths[1:])],
-                    len(scaled(part[:1], self.groups, w.groups)) * w.outputs,
-                )
-                for part in parts
-                if part
-            ]
-
-        cycles = math.prod(lengths[1:]) * _CYCLES_PER_VECTOR
-        shares = partition(lengths[:1], threads, lambda sides: sides[0] * cycles)
-        return [[task for (vectors,) in share for task in tasks(vectors)] for share in shares]
-
-    def packer(self, w: Filter) -> Program:
-        unit = self.unit
-        asm = Assembler(unit.level, f"pack_depthwise_{unit.level.name}_{w.type.name}_to_{unit.sum_type.name}")
-        vec, nest = Vectors(asm, unit.sum_type), Nest(asm, 2, 5)
-        with nest.axes() as (source, target):
-
-            def pack(count: int) -> None:
-                strides = w.output_stride, w.input_stride
-                asm.vmovups(
-                    asm.gpr(target) + 0, unit.load_weights(vec, asm.gpr(source) + 0, w.type, count, strides)
-                )
-
-            each_count(asm, nest.word(0), [w.groups * w.outputs], self.groups * w.outputs, pack)
-        return asm.finish()
+        return packer((w.type, element), copies(dimensions, element.size), target, threads)

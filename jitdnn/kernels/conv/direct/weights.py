@@ -11,20 +11,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from ....isa.assembler import Assembler
-from ....isa.convert import load_packed
 from ....isa.dot import Amx, DotUnit
-from ....isa.operands import Mem
-from ....isa.program import Program
-from ...epilogue import Matrix
-from ...nest import Axis, Cursors, Nest, Span, each_width, repeat, task_record
-from ...pack import Packing, pack_panel
-from ...partition import Box, partition
-from ...target import CACHE_LINE, ceil_div, round_up
-from ..method import PACKING_CYCLES_PER_BYTE, Shares
+from ...nest import Axis
+from ...pack import Packer, Packing, packer
+from ...reorder.boxes import Dimension, copies, plain
+from ...target import CACHE_LINE, Target, ceil_div
 from ..problem import Extent, Filter
 
-_MOST_JOINED = 4096  # taps, which bounds the packer's scratch
+_MOST_JOINED = 4096  # taps
 
 
 @dataclass(frozen=True)
@@ -74,59 +68,24 @@ class DirectPacking:
     def size(self, w: Filter) -> int:
         return w.groups * self.group_bytes(w)
 
-    def packer_shares(self, w: Filter, threads: int) -> Shares:
-        """The record's axes are groups, panels and taps, and its own word is a panel's output channels."""
-        columns = self.unit.columns
-        whole, rest = divmod(w.outputs, columns)
+    def packer(self, w: Filter, target: Target, threads: int) -> Packer:
+        """Joined pixels start anywhere in a group of K values, but that repeats every `group` pixels."""
+        panel, period = self.panel, self.unit.group
         axes = [
             Axis(w.groups, (w.outputs * w.output_stride, self.group_bytes(w))),
-            Axis(whole + bool(rest), (columns * w.output_stride, self.panel_bytes(w))),
             *map(Axis, self.taps(w), zip(w.tap_strides, self.tap_strides(w), strict=True)),
         ]
-
-        def tasks(box: Box) -> list[list[int]]:
-            groups, panels = box
-            parts = {columns: range(panels.start, min(panels.stop, whole)), rest: range(whole, panels.stop)}
-            taps = [range(count) for count in self.taps(w)]
-            return [task_record((0, 0), axes, [groups, part, *taps], n) for n, part in parts.items() if part]
-
-        cycles = self.panel_bytes(w) * PACKING_CYCLES_PER_BYTE
-        shares = partition([w.groups, axes[1].length], threads, lambda sides: math.prod(sides) * cycles)
-        return [[task for box in share for task in tasks(box)] for share in shares]
-
-    def packer(self, w: Filter) -> Program:
-        level, panel = self.unit.level, self.panel
-        asm = Assembler(level, f"pack_direct_{level.name}_{w.type.name}_to_{panel.type.name}_x{panel.group}")
-        nest = Nest(asm, 2, 5)
-        with nest.axes() as (source, target):
-
-            def pack(columns: int) -> None:
-                start, matrix, depth = source, Matrix(w.type, w.input_stride, w.output_stride), w.inputs
-                if self.joined > 1:
-                    start, depth = asm.slot(nest.scratch), self.run
-                    matrix = self._join(asm, w, (source, start), columns)
-                pack_panel(asm, panel, target, start, matrix, columns, Span(asm, depth))
-
-            each_width(asm, nest.word(0), panel.panel, w.outputs, pack)
-        return asm.finish()
-
-    def _join(self, asm: Assembler, w: Filter, at: Cursors, columns: int) -> Matrix:
-        """Lays each output channel's run out in order, since no one stride leads through it in `w`."""
-        element = self.unit.b_type
-        lanes, pitch = asm.level.vector_bytes // element.size, round_up(self.run * element.size, CACHE_LINE)
-
-        def copy(source: Mem, target: Mem) -> None:
-            for first in range(0, w.inputs, lanes):
-                with asm.scope():
-                    value, count = asm.vector(), min(lanes, w.inputs - first)
-                    load_packed(
-                        asm, value, element, source + first * w.input_stride, w.type, count, w.input_stride
-                    )
-                    asm.vmovups(target + first * element.size, value)
-
-        with (
-            repeat(asm, at, columns, [w.output_stride, pitch]) as column,
-            repeat(asm, column, self.joined, [w.tap_strides[2], self.channels * element.size]) as tap,
-        ):
-            copy(asm.gpr(tap[0]) + 0, asm.gpr(tap[1]) + 0)
-        return Matrix(element, element.size, pitch)
+        common = [
+            *map(Dimension.of, axes),
+            panel.column_dimension(w.outputs, w.output_stride, self.panel_bytes(w)),
+        ]
+        boxes = []
+        for first in range(min(period, self.joined)):
+            pixels = Axis(
+                ceil_div(self.joined - first, period), (period * w.tap_strides[2], self.channels * panel.step)
+            )
+            inputs = Dimension(w.inputs, plain(w.input_stride), panel.k_digits, before=first * self.channels)
+            boxes += copies(
+                [*common, Dimension.of(pixels), inputs], panel.type.size, (first * w.tap_strides[2], 0)
+            )
+        return packer((w.type, panel.type), boxes, target, threads)

@@ -16,10 +16,11 @@ from ....isa.operands import Gpr, Vec
 from ....isa.program import Program
 from ....isa.vector import Vectors
 from ...nest import Axis, Nest, each_count, task_record
+from ...pack import Packer
 from ...partition import Box, partition
-from ...target import ceil_div
+from ...target import Target, ceil_div
 from ..blocks import scaled
-from ..method import PACKING_CYCLES_PER_BYTE, Shares
+from ..method import PACKING_CYCLES_PER_BYTE
 from ..problem import Filter
 from .transforms import TAPS, Combiner, transforms
 
@@ -60,7 +61,7 @@ class WinogradPacking:
     def size(self, w: Filter) -> int:
         return self.start(w, w.groups, 0)
 
-    def packer_shares(self, w: Filter, threads: int) -> Shares:
+    def packer(self, w: Filter, target: Target, threads: int) -> Packer:
         """A task is one panel, and its own word is that panel's output channels."""
         axes = [
             Axis(w.groups, (w.outputs * w.output_stride, self.start(w, 1, 0))),
@@ -76,9 +77,10 @@ class WinogradPacking:
             return math.prod(sides) * self.positions * self.step * PACKING_CYCLES_PER_BYTE
 
         shares = partition([w.groups, w.inputs, self.panels(w)], threads, cost)
-        return [[task(box[:2], panel) for box in share for panel in box[2]] for share in shares]
+        tasks = [[task(box[:2], panel) for box in share for panel in box[2]] for share in shares]
+        return Packer(_generate, (self, w), tasks)
 
-    def packer(self, w: Filter) -> Program:
+    def transformer(self, w: Filter) -> Program:
         level = self.unit.level
         asm = Assembler(level, f"pack_winograd_{level.name}_{w.type.name}_f{self.tile}x3_{self.columns}")
         vec, nest = Vectors(asm, self.unit.sum_type), Nest(asm, 2, 2)
@@ -118,3 +120,8 @@ class WinogradPacking:
                 asm.release(value)
                 asm.advance(writing, self.position_bytes(w))
             asm.add(reading, TAPS * vec.bytes)
+
+
+def _generate(schedule: tuple[WinogradPacking, Filter]) -> Program:
+    packing, w = schedule
+    return packing.transformer(w)
