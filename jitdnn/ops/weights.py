@@ -20,7 +20,9 @@ from .plan import Plan, kernel, plans
 from .precision import Precision, Size
 
 
-def _plan_packer(shapes: Shapes, plain: Layout, packed: Layout, packing: Packing, level: Level, threads: int) -> Plan:
+def _plan_packer(
+    shapes: Shapes, plain: Layout, packed: Layout, packing: Packing, level: Level, threads: int
+) -> Plan:
     strides, b = shapes.split(plain, shapes.k, shapes.n if shapes.has_columns else None)
     batch = list(map(Axis, shapes.batch, zip(strides, packed.strides, strict=False)))
     boxes, types = packing.boxes(b, shapes.k, shapes.n, batch), (plain.type, packing.type)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitdnn as jd
+from jitdnn.kernels.reorder import schedule
 from tests.layout.formula import RAW_TYPES, laid_out, noise, shapes, tags
 from tests.levels import on_levels
 from tests.memory import ENDS, guarded, misaligned, poisoned
@@ -107,6 +108,14 @@ def test_large_arrays(width_isa, small_caches, shape, tag, threads):
     dirty = jd.Blocked(guarded(laid_out(x, tag, fill=0xFF)), shape, tag)
     assert jd.zero_pad(dirty, **options).data.tobytes() == laid_out(x, tag).tobytes()
     np.testing.assert_array_equal(jd.pad(x, (1, 2), **options).view("u4"), np.pad(x.view("u4"), (1, 2)))
+
+
+@settings(max_examples=100)
+@given(st.data(), st.lists(st.sampled_from([1, 2, 3, 16, 64, 70, 128]), min_size=2, max_size=2), RAW_TYPES)
+def test_stores_past_the_caches(width_isa, monkeypatch, fresh_plans, data, shape, dtype):
+    monkeypatch.setattr(schedule, "_FAR_OFF", 0)
+    x, old, new = noise(shape, dtype), data.draw(tags(2)), data.draw(tags(2))
+    assert_reorders(jd.Blocked(guarded(laid_out(x, old)), shape, old), new, x, "start", isa=width_isa)
 
 
 def test_dirty_lanes_of_a_half_type(isa):

@@ -11,7 +11,9 @@ kind of box, and the task says which to run. Its buffers are the source and the 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -21,12 +23,13 @@ from ...isa.operands import Gpr, Mem, Vec
 from ...isa.program import Program
 from ...isa.types import F32, Type
 from ...isa.vector import Vectors
-from ..nest import Cursors, Nest
+from ..nest import Nest
+from ..target import CACHE_LINE
 from .clear import Pattern, clear
 from .square import Square, move
 
 _MOST_UNROLLED_ROWS = 8
-_AHEAD = 4  # steps, for prefetches
+_STEPS_AHEAD, _BYTES_AHEAD = 2, 2048  # the least lead of a prefetch
 
 
 class Word(IntEnum):
@@ -55,6 +58,20 @@ class Line(NamedTuple):
     def squares(self) -> list[Square]:
         return [square for square in (self.square, self.last) if square]
 
+    def fills_cache_lines(self, down: Steps) -> bool:
+        """Whether it writes whole ones, given that it starts on one."""
+        if down.strides[1] % CACHE_LINE or not self.squares or any(size for _, size in self.zeros):
+            return False
+        stores = [store for square in self.squares for store in square.stores()]
+        if not self.square or self.strides[1] >= CACHE_LINE:
+            is_even = not self.square or self.strides[1] % CACHE_LINE == 0
+            return is_even and all(size == CACHE_LINE and place % size == 0 for _, size, place in stores)
+        return (
+            not self.last
+            and CACHE_LINE % self.strides[1] == self.repeats * self.strides[1] % CACHE_LINE == 0
+            and all(size == self.strides[1] and place % CACHE_LINE == 0 for _, size, place in stores)
+        )
+
 
 @dataclass(frozen=True)
 class Body:
@@ -80,52 +97,110 @@ def generate(plan: Schedule) -> Program:
     with nest.axes() as at:
         for index, body in enumerate(plan.bodies):
             with asm.when(nest.word(Word.BODY), "e", index):
-                _Walker(asm, plan, at, zeros).walk(body, nest.word(Word.DOWN))
+                left = asm.gpr(nest.word(Word.DOWN))
+                _Walker(asm, body, plan.is_far, zeros, *map(asm.gpr, at)).walk(left)
+    if plan.is_far:
+        asm.sfence()
     return asm.finish()
 
 
+@dataclass
 class _Walker:
-    def __init__(self, asm: Assembler, plan: Schedule, at: Cursors, zeros: Vec) -> None:
-        self.asm, self.plan, self.zeros = asm, plan, zeros
-        self.source, self.target = map(asm.gpr, at)
+    asm: Assembler
+    body: Body
+    is_far: bool
+    zeros: Vec
+    source: Gpr
+    target: Gpr
 
-    def walk(self, body: Body, length: Mem) -> None:
-        asm, down = self.asm, body.down
-        left = asm.gpr(length)
-        if body.line is not None:
-            with asm.while_(left, "ge", down.size):
-                if isinstance(body.line, Pattern):
-                    asm.comment(body.line.mode(asm.level).value)
-                    body.line.write(asm, self.target + 0, self.zeros)
-                else:
-                    self._line(body.line, down)
-                self._advance(self.source, self.target, down.strides)
-                asm.sub(left, down.size)
-        if body.tail:
+    def walk(self, left: Gpr) -> None:
+        asm, line = self.asm, self.body.line
+        if self.is_far and isinstance(line, Line) and line.fills_cache_lines(self.body.down):
+            with asm.scope():
+                asm.and_(misalignment := asm.gpr(self.target), CACHE_LINE - 1)
+                with asm.when(misalignment, "e", 0), self._steps_down(left):
+                    self._stream(line)
+        if isinstance(line, Pattern):
+            with self._steps_down(left):
+                asm.comment(line.mode(asm.level).value)
+                line.write(asm, self.target + 0, self.zeros)
+        elif line:
+            with self._steps_down(left):
+                self._line(line)
+        if self.body.tail:
             with asm.when(left, "g", 0):
-                self._line(body.tail, down)
+                self._line(self.body.tail)
 
-    def _advance(self, source: Gpr, target: Gpr, strides: tuple[int, ...]) -> None:
-        self.asm.advance(source, strides[0])
-        self.asm.advance(target, strides[1])
+    @contextmanager
+    def _steps_down(self, left: Gpr) -> Iterator[None]:
+        down = self.body.down
+        with self.asm.while_(left, "ge", down.size):
+            yield
+            self.asm.advance(self.source, down.strides[0])
+            self.asm.advance(self.target, down.strides[1])
+            self.asm.sub(left, down.size)
 
-    def _line(self, line: Line, down: Steps) -> None:
-        asm, square = self.asm, line.square
-        with asm.scope():
-            source, target, done = self.source, self.target, line.repeats
-            if square and line.repeats > max(1, _MOST_UNROLLED_ROWS // square.height):
-                source, target, done = asm.gpr(source), asm.gpr(target), 0
-                with asm.loop(line.repeats):
-                    self._move(square, source + 0, target + 0, down)
-                    self._advance(source, target, line.strides)
-            for index in range(done + 1):
-                if next_square := square if index < done else line.last:
-                    places = source + index * line.strides[0], target + index * line.strides[1]
-                    self._move(next_square, *places, down)
+    def _across(self, line: Line, together: int, emit: Callable[[Square, Mem, Mem], None]) -> None:
+        """Calls `emit` at each square, or at each few that go together."""
+        asm, square, count = self.asm, line.square, line.repeats // together
+        reading, writing = (together * stride for stride in line.strides)
+        if square and count > 1 and line.repeats * square.height > _MOST_UNROLLED_ROWS:
+            with asm.scope():
+                source, target = asm.gpr(self.source), asm.gpr(self.target)
+                with asm.loop(count):
+                    emit(square, source + 0, target + 0)
+                    asm.advance(source, reading)
+                    asm.advance(target, writing)
+        elif square:
+            for index in range(count):
+                emit(square, self.source + index * reading, self.target + index * writing)
+        if line.last:
+            emit(line.last, self.source + count * reading, self.target + count * writing)
+
+    def _line(self, line: Line) -> None:
+        def emit(square: Square, source: Mem, target: Mem) -> None:
+            self.asm.comment(f"{len(square.rows)} x {len(square.columns)}")
+            if self.is_far:
+                self._prefetch_rows(square, source)
+                for start in {place - place % CACHE_LINE for _, _, place in square.stores()}:
+                    self.asm.prefetchw(target + (start + self._ahead(square, 1) // 2))
+            move(self.asm, square, source, target)
+
+        self._across(line, 1, emit)
         for start, size in line.zeros:
-            clear(asm, self.target + start, size, self.zeros)
+            clear(self.asm, self.target + start, size, self.zeros)
 
-    def _move(self, square: Square, source: Mem, target: Mem, down: Steps) -> None:
-        asm = self.asm
-        asm.comment(f"{len(square.rows)} x {len(square.columns)}")
-        move(asm, square, source, target)
+    def _stream(self, line: Line) -> None:
+        """Stores past the caches, which needs whole cache lines. Narrow squares put theirs together first."""
+        asm, width = self.asm, self.asm.level.vector_bytes
+        together = max(1, CACHE_LINE // line.strides[1]) if line.square else 1
+
+        def emit(square: Square, source: Mem, target: Mem) -> None:
+            asm.comment(f"{together} of {len(square.rows)} x {len(square.columns)}, stored past the caches")
+            if together == 1:
+                self._prefetch_rows(square, source)
+                move(asm, square, source, target, streams=True)
+                return
+            starts = square.columns[:: 1 if square.height > 1 else len(square.columns)]
+            with asm.scope():
+                room, value = asm.slot(size=len(starts) * CACHE_LINE), asm.vector()
+                staged = replace(square, columns=tuple(range(0, len(starts) * CACHE_LINE, CACHE_LINE)))
+                for index in range(together):
+                    at = source + index * line.strides[0]
+                    self._prefetch_rows(square, at)
+                    move(asm, staged if square.height > 1 else square, at, room + index * line.strides[1])
+                for index, start in enumerate(starts):
+                    for part in range(0, CACHE_LINE, width):
+                        asm.vmovups(value, room + (index * CACHE_LINE + part))
+                        asm.vmovntps(target + (start + part), value)
+
+        self._across(line, together, emit)
+
+    def _ahead(self, square: Square, buffer: int) -> int:
+        """A transpose has many streams, so each needs only a short lead."""
+        stride = self.body.down.strides[buffer]
+        return stride * max(_STEPS_AHEAD, _BYTES_AHEAD // square.height // max(1, abs(stride)))
+
+    def _prefetch_rows(self, square: Square, source: Mem) -> None:
+        for start in {row - row % CACHE_LINE for row in square.rows if row is not None}:
+            self.asm.prefetcht1(source + (start + self._ahead(square, 0)))

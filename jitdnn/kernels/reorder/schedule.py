@@ -23,7 +23,7 @@ _MOST_ROWS = 256  # that one line transposes, so that their cache lines and page
 _FEWEST_COLUMNS = 4  # below which loading element by element beats a transpose
 _BYTES_PER_CYCLE = 32  # read and written
 _LINE_CYCLES = 2
-_FAR_OFF = 4  # times L2
+_FAR_OFF = 32  # times L2: bytes read and written, beyond which a share of L3 holds few of them
 
 
 class Work(NamedTuple):
@@ -203,7 +203,8 @@ class Scheduler:
                     start = [at + steps.start * by for at, by in zip(origin, body.down.strides, strict=True)]
                     length = min(steps.stop * step, down) - steps.start * step
                     shares[index].append(task_record(start, axes, box, bodies[body], length))
-        is_far = total * _BYTES_PER_CYCLE > _FAR_OFF * target.l2
+        moved = total * _BYTES_PER_CYCLE
+        is_far = moved > _FAR_OFF * target.l2
         return Transfer(Schedule(name, self.level, self.types, tuple(bodies), rank, is_far), shares, total)
 
 
