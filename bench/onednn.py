@@ -19,6 +19,7 @@ _TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int32": 4, "int8": 5, "uin
 _CPU_ENGINE, _IN_ORDER_STREAM, _ANY_FORMAT, _UNIMPLEMENTED = 1, 1, 1, 3
 _QUERY_NAME, _QUERY_WEIGHTS = 8, 131
 _SOURCE, _DESTINATION, _WEIGHTS = 1, 17, 33
+_TAGS = {"nchw": 5, "nhwc": 22, "nChw16c": 78}
 _INFERENCE, _AUTOMATIC_ALGORITHM = 96, 3
 
 _ALLOCATE = -1  # as a memory's address: oneDNN allocates it
@@ -85,6 +86,23 @@ def sparse_matmul(a: Any, b: Array, out: Array) -> Loop | None:
         return None
     source = _create("memory_create_v2", layout, _engine(), len(parts), list(map(_address, parts)))
     return _loop(description, {_SOURCE: source, _WEIGHTS: _memory(b), _DESTINATION: _memory(out)})
+
+
+def reorder(source: Any, target: Any) -> Loop:
+    """Between two `Blocked` images."""
+    arrays = source, target
+    layouts = [
+        _create("memory_desc_create_with_tag", 4, each.shape, _TYPES[each.dtype.name], _TAGS[each.tag])
+        for each in arrays
+    ]
+    description = _create(
+        "reorder_primitive_desc_create", layouts[0], _engine(), layouts[1], _engine(), ffi.NULL
+    )
+    memories = (
+        _create("memory_create", layout, _engine(), _address(each.data))
+        for layout, each in zip(layouts, arrays, strict=True)
+    )
+    return _loop(description, dict(zip((_SOURCE, _DESTINATION), memories, strict=True)))
 
 
 def _with_weights(description: Any, a: Array, weights: Array, out: Array) -> Loop | None:

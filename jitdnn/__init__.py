@@ -8,6 +8,7 @@ from .ops.elementwise import abs, cast, eltwise, exp2, fma, fmax, fmin, neg
 from .ops.layout import Blocked, pad, reorder, zero_pad
 from .ops.machine import UnsupportedIsaError, cpu, get_num_threads, set_num_threads
 from .ops.matmul import Matmul, matmul
+from .ops.network import avg_pool, layer_norm, max_pool, softmax
 from .ops.plan import Plan, cache_clear, cache_info
 from .ops.sparse.csr import CSR
 
@@ -20,6 +21,7 @@ __all__ = [
     "Plan",
     "UnsupportedIsaError",
     "abs",
+    "avg_pool",
     "bfloat16",
     "cache_clear",
     "cache_info",
@@ -32,12 +34,15 @@ __all__ = [
     "fmax",
     "fmin",
     "get_num_threads",
+    "layer_norm",
     "matmul",
+    "max_pool",
     "neg",
     "pad",
     "plan",
     "reorder",
     "set_num_threads",
+    "softmax",
     "zero_pad",
 ]
 

@@ -1,5 +1,7 @@
 """Every suite. To add one, write a `Problem` and a `Suite` in a module here, and list it below."""
 
-from bench.suites import conv, elementwise, matmul, sparse
+from bench.suites import conv, elementwise, layout, matmul, sparse
 
-SUITES = {suite.name: suite for module in (matmul, conv, sparse, elementwise) for suite in module.SUITES}
+SUITES = {
+    suite.name: suite for module in (matmul, conv, sparse, elementwise, layout) for suite in module.SUITES
+}

@@ -26,11 +26,12 @@ class Tolerance:
     relative: float = 0.0
 
 
-def placeholder(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """A C-contiguous array of zeros in no memory: pages that cannot be written need no backing."""
+def placeholder(shape: Shape, dtype: np.dtype[Any], is_writable: bool = False) -> Array:
+    """A C-contiguous array of zeros in no memory: a page needs no backing until it is written."""
     size = math.prod(shape) * dtype.itemsize
     try:
-        pages = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+        access = mmap.PROT_READ | mmap.PROT_WRITE * is_writable
+        pages = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE, prot=access)
     except (OSError, OverflowError):
         raise ValueError(f"an array of shape {shape} does not fit in the address space") from None
     return np.ndarray(shape, dtype, pages)

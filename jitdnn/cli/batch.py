@@ -19,6 +19,7 @@ from jitdnn.cli.case import Case
 from jitdnn.cli.flags import Parser
 from jitdnn.cli.memory import require_memory
 
+_CASED_FLAGS = ("--tag", "--dtag", "--from", "--stag")  # in a format tag, a capital has a meaning
 _WORD = re.compile(r'(?:"[^"]*"|\S)+')  # a quoted name may hold spaces
 
 
@@ -56,7 +57,9 @@ def _cases(words: Iterable[_Word], arguments: argparse.Namespace) -> Iterator[Ca
             if text.lower() == "--reset":
                 flags = copy.copy(arguments)
             elif text.startswith("--"):
-                _set_flag(parser, text.lower(), flags)
+                flag, equals, value = text.partition("=")
+                value = value if flag.lower() in _CASED_FLAGS else value.lower()
+                _set_flag(parser, flag.lower() + equals + value, flags)
             else:
                 case: Case = arguments.driver(text, flags)
                 with _blaming(f"{case.descriptor}: "):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import jitdnn as jd
-from jitdnn.cli.arrays import Array, Tolerance, mismatch, poisoned_like
+from jitdnn.cli.arrays import Array, Shape, Tolerance, mismatch, poisoned_like
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ class Case(ABC):
 
     def title(self) -> str:
         return " ".join(filter(None, [self.descriptor, self.name, self.types, *self.notes]))
+
+
+def read_shape(text: str) -> Shape:
+    if not re.fullmatch(r"[0-9]{1,18}(?:x[0-9]{1,18})*", text):
+        raise ValueError(f"{text[:80]!r} is not a shape: write one such as 65536 or 64x1024")
+    return tuple(map(int, text.split("x")))
 
 
 def split_name(text: str) -> tuple[str, str]:

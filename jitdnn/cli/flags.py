@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,6 +23,10 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(message)
 
 
+def add_isa_flag(add: Callable[..., object]) -> None:
+    add("--isa", metavar="LEVEL", help="the CPU level to generate for; `jitdnn probe` lists them")
+
+
 def add_product_flags(parser: argparse.ArgumentParser) -> None:
     """The keywords of a sum of products, such as matmul's."""
     add = parser.add_argument_group("types and arithmetic").add_argument
@@ -36,7 +41,7 @@ def add_product_flags(parser: argparse.ArgumentParser) -> None:
     add("--dtype", type=dtype_named, metavar="TYPE", help="the result's type")
     add("--fpmath", type=str.lower, metavar="MODE", help="strict, bf16, f16 or any: what f32 may round to")
     add("--accumulation", type=str.lower, metavar="MODE", help="strict, or relaxed to allow short f16 sums")
-    add("--isa", metavar="LEVEL", help="the CPU level to generate for; `jitdnn probe` lists them")
+    add_isa_flag(add)
 
     add = parser.add_argument_group("before and after the sums").add_argument
     add("--zero-point", "--zero_point", type=int, metavar="N", help="subtract N from an integer input")

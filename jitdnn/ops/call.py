@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -148,6 +149,16 @@ def dispatcher(
         return result if out is None else out
 
     return entry.fast_entry(general_path, known) if machine().levels else general_path
+
+
+def deferred(module: str, name: str) -> Callable[..., Call]:
+    """A `bind` whose module, with its generators, is loaded only when it is first called."""
+
+    def bind(*args: object) -> Call:
+        call: Call = getattr(import_module(module), name)(*args)
+        return call
+
+    return bind
 
 
 class LazyDispatcher:

@@ -29,7 +29,7 @@ from .arrays import (
 )
 from .call import Call
 from .elementwise_planner import plan_elementwise
-from .machine import machine, positive_threads
+from .machine import machine
 from .postops import loadable, parse_post_ops, post_arguments
 
 DType = npt.DTypeLike | None
@@ -121,7 +121,7 @@ def _bind(
     isa: object,
     threads: object,
 ) -> Call:
-    level, most = machine().level(isa), machine().threads if threads is None else positive_threads(threads)
+    level, most = machine().settings(isa, threads)
     result = None if out is None else as_out(out, shape)
 
     def compute() -> Array:

@@ -66,6 +66,9 @@ class Machine:
         level = self.best if is_default else level_named(isa)
         return AMX_FP16 if level is AMX and self._has_half_tiles else level
 
+    def settings(self, isa: object = None, threads: object = None) -> tuple[Level, int]:
+        return self.level(isa), self.threads if threads is None else positive_threads(threads)
+
     def require(self, level: Level) -> None:
         """Raises unless `level` runs here. Warns, once, if only the reference does."""
         if level in self.obstacles:

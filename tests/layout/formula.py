@@ -56,3 +56,15 @@ def noise(shape, dtype):
     """No byte of it is zero."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     return np.random.default_rng(0).integers(1, 255, size, np.uint8).view(dtype).reshape(shape)
+
+
+def any_view(data, x):
+    """The same values, with their axes in another order, reversed or spread out."""
+    order = data.draw(st.permutations(range(x.ndim)))
+    steps = tuple(slice(None, None, data.draw(st.sampled_from([1, 1, 1, 1, -1, 2]))) for _ in order)
+    room = np.zeros(
+        [x.shape[axis] * abs(step.step) for axis, step in zip(order, steps, strict=True)], x.dtype
+    )
+    view = room[steps].transpose(np.argsort(order))
+    view[...] = x
+    return view

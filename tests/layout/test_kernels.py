@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import jitdnn as jd
 from jitdnn.kernels.reorder import schedule
-from tests.layout.formula import RAW_TYPES, laid_out, noise, shapes, tags
+from tests.layout.formula import RAW_TYPES, any_view, laid_out, noise, shapes, tags
 from tests.levels import on_levels
 from tests.memory import ENDS, guarded, misaligned, poisoned
 
@@ -24,18 +24,6 @@ def assert_reorders(source, tag, expected, end="end", **options):
     out = jd.Blocked(guarded(poisoned(wanted.shape, wanted.dtype), end), expected.shape, tag)
     assert jd.reorder(source, tag, out=out, **options) is out
     assert out.data.tobytes() == wanted.tobytes()
-
-
-def any_view(data, x):
-    """The same values, with their axes in another order, reversed or spread out."""
-    order = data.draw(st.permutations(range(x.ndim)))
-    steps = tuple(slice(None, None, data.draw(st.sampled_from([1, 1, 1, 1, -1, 2]))) for _ in order)
-    room = np.zeros(
-        [x.shape[axis] * abs(step.step) for axis, step in zip(order, steps, strict=True)], x.dtype
-    )
-    view = room[steps].transpose(np.argsort(order))
-    view[...] = x
-    return view
 
 
 @every_width

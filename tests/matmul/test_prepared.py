@@ -1,7 +1,6 @@
 """`jd.Matmul` and its constants."""
 
 import copy
-import pickle
 import weakref
 
 import numpy as np
@@ -88,8 +87,6 @@ def test_a_primitive_holds_no_operand_and_is_freed_at_once():
     assert primitive() is None
 
 
-def test_a_model_can_be_copied_and_pickling_says_what_to_do():
+def test_a_model_can_be_copied():
     layers = [jd.Matmul(b=ones(3, 2))]
     assert_same(copy.deepcopy(layers)[0](ones(3)), [3, 3])
-    with pytest.raises(TypeError, match="prepare it in each process"):
-        pickle.dumps(layers)

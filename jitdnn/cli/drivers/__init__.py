@@ -3,6 +3,7 @@
 from jitdnn.cli.case import Case
 from jitdnn.cli.drivers.conv import ConvCase
 from jitdnn.cli.drivers.elementwise import ELEMENTWISE_CASES
+from jitdnn.cli.drivers.layout import LAYOUT_CASES
 from jitdnn.cli.drivers.matmul import MatmulCase
 from jitdnn.cli.drivers.sparse import SparseCase
 
@@ -11,4 +12,5 @@ DRIVERS: dict[str, type[Case]] = {
     "conv": ConvCase,
     "sparse": SparseCase,
     **ELEMENTWISE_CASES,
+    **LAYOUT_CASES,
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
@@ -13,11 +12,9 @@ import numpy as np
 
 import jitdnn as jd
 from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Shape, Tolerance, placeholder, sample
-from jitdnn.cli.case import Case, Trial, split_name
-from jitdnn.cli.flags import _post_ops, dtype_named, short_name
+from jitdnn.cli.case import Case, Trial, read_shape, split_name
+from jitdnn.cli.flags import _post_ops, add_isa_flag, dtype_named, short_name
 
-_SHAPE = r"[0-9]{1,18}(?:x[0-9]{1,18})*"
-_DESCRIPTOR = re.compile(rf"{_SHAPE}(?::{_SHAPE})*")
 _REFERENCE_BYTES = 120  # for each element: the reference holds a dozen float64 arrays
 _POST_OP_ERROR = 1e-5
 
@@ -50,16 +47,14 @@ class ElementwiseCase(Case):
             help="one type for all operands, or one for each and then perhaps the result's; f32 by default",
         )
         add("--dtype", type=dtype_named, metavar="TYPE", help="the result's type")
-        add("--isa", metavar="LEVEL", help="the CPU level to generate for; `jitdnn probe` lists them")
+        add_isa_flag(add)
         for name in cls.modifiers:
             spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
             add(*spellings, action="store_true", help=_MODIFIERS[name])
 
     def __init__(self, text: str, flags: argparse.Namespace) -> None:
         self.descriptor, self.name = split_name(text)
-        if not _DESCRIPTOR.fullmatch(self.descriptor):
-            raise ValueError(f"{text[:80]!r} is not a shape: write one such as 65536 or 64x1024")
-        shapes = [tuple(map(int, shape.split("x"))) for shape in self.descriptor.split(":")]
+        shapes = list(map(read_shape, self.descriptor.split(":")))
         count, types = self._count_operands(flags), list(flags.types)
         named = types.pop() if len(types) == count + 1 else None, flags.dtype
         results = {dtype for dtype in named if dtype is not None}

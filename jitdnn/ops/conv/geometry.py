@@ -35,6 +35,16 @@ def _each_axis(value: object, what: str, rank: int) -> list[Any]:
     return entries * (rank // len(entries))
 
 
+def per_axis(value: object, what: str, rank: int, least: int) -> Shape:
+    return tuple(_integer(entry, what, least) for entry in _each_axis(value, what, rank))
+
+
+def is_channels_last(value: object) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise ValueError(f"channels_last must be True or False, not {value!r}")
+    return bool(value)
+
+
 def _padding(value: object, rank: int) -> Pairs | None:
     if isinstance(value, str):
         if value.lower() not in ("same", "valid"):
@@ -81,18 +91,15 @@ class Geometry:
             raise ValueError(
                 f"w of shape {weights} has {weights[0]} filters, not a multiple of groups={count}"
             )
-        if not isinstance(channels_last, int | np.bool_) or channels_last not in (0, 1):
-            raise ValueError(f"channels_last must be True or False, not {channels_last!r}")
         if not isinstance(algorithm, str) or algorithm.lower() not in _ALGORITHMS:
             raise ValueError(
                 f"algorithm must be one of {', '.join(map(repr, _ALGORITHMS))}, not {algorithm!r}"
             )
-        strides, dilations = (
-            tuple(_integer(entry, what, 1) for entry in _each_axis(value, what, rank))
-            for value, what in ((stride, "stride"), (dilation, "dilation"))
-        )
+        strides, dilations = per_axis(stride, "stride", rank, 1), per_axis(dilation, "dilation", rank, 1)
         pairs = _padding(padding, rank)
-        return cls(weights, strides, dilations, pairs, count, bool(channels_last), algorithm.lower())
+        return cls(
+            weights, strides, dilations, pairs, count, is_channels_last(channels_last), algorithm.lower()
+        )
 
     def keywords(self) -> dict[str, object]:
         """Plain values that `parse` would turn into this."""

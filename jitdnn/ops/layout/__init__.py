@@ -24,16 +24,19 @@ from ..arrays import (
     numpy_type,
     view,
 )
-from ..call import Call, LazyDispatcher, planned_by
+from ..call import Call, LazyDispatcher, deferred, planned_by
 from ..stored import Stored
-from . import binding, tags
+from . import tags
 from .tags import Format
 
 _BY_SIZE = {element.size: numpy_type(element) for element in (U8, F16, F32, F64)}
 
-_reorder = LazyDispatcher(binding.reorder, out_at=3)
-_zero_pad = LazyDispatcher(binding.zero_pad, out_at=1)
-_pad = LazyDispatcher(binding.pad, out_at=2)
+_reorder_call, _zero_pad_call, _pad_call = (
+    deferred(f"{__name__}.binding", name) for name in ("reorder", "zero_pad", "pad")
+)
+_reorder = LazyDispatcher(_reorder_call, out_at=3)
+_zero_pad = LazyDispatcher(_zero_pad_call, out_at=1)
+_pad = LazyDispatcher(_pad_call, out_at=2)
 
 
 def _movable(array: Array, what: str) -> Array:
@@ -167,7 +170,7 @@ def _reorder_arguments(
 
 
 def _bind_reorder(*arguments: Any) -> Call:
-    return binding.reorder(*_reorder_arguments(*arguments)[1])
+    return _reorder_call(*_reorder_arguments(*arguments)[1])
 
 
 @planned_by(_bind_reorder)
@@ -195,7 +198,7 @@ def _zero_pad_arguments(blocked: object) -> tuple[Format, Array]:
     return blocked._format, _movable(blocked._data, "data")
 
 
-@planned_by(lambda blocked, *options: binding.zero_pad(*_zero_pad_arguments(blocked), *options))
+@planned_by(lambda blocked, *options: _zero_pad_call(*_zero_pad_arguments(blocked), *options))
 def zero_pad(blocked: Blocked, *, isa: str | None = None, threads: int | None = None) -> Blocked:
     """Clears the padding in place, writes nothing else, and returns `blocked`."""
     _zero_pad.call(*_zero_pad_arguments(blocked), isa, threads)
@@ -213,7 +216,7 @@ def _pad_arguments(x: Array, pad_width: object, out: object) -> tuple[Any, ...]:
     return _movable(x, "x"), pad_width, out
 
 
-@planned_by(lambda x, widths, out, *options: binding.pad(*_pad_arguments(as_array(x), widths, out), *options))
+@planned_by(lambda x, widths, out, *options: _pad_call(*_pad_arguments(as_array(x), widths, out), *options))
 def pad(
     x: npt.ArrayLike,
     pad_width: npt.ArrayLike,

@@ -17,7 +17,7 @@ from ...reference import layout as reference
 from ...reference.cast import cast
 from ..arrays import Array, Layout, Shape, as_out
 from ..call import Call
-from ..machine import machine, positive_threads
+from ..machine import machine
 from ..plan import LONG_CALL_CYCLES, Plan, kernel
 from .tags import Format
 
@@ -59,7 +59,7 @@ def _call(
     isa: object,
     threads: object,
 ) -> Call:
-    level, most = machine().level(isa), machine().threads if threads is None else positive_threads(threads)
+    level, most = machine().settings(isa, threads)
     result = None if out is None else as_out(out, shape)
     return Call(level, inputs, result, shape, stored, planner, (level, most, *key), compute, len(inputs))
 
