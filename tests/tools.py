@@ -37,12 +37,12 @@ def assemble(listing: str) -> bytes:
 
 
 def run_python(
-    snippet: str, *, under: Sequence[str] = (), **variables: str
+    *snippets: str, under: Sequence[str] = (), **variables: str
 ) -> subprocess.CompletedProcess[str]:
     """Runs source in a new interpreter, which must succeed. It inherits none of jitdnn's variables."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("JITDNN_", "OMP_"))}
     done = subprocess.run(
-        [*under, sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(snippet)],
+        [*under, sys.executable, "-X", "faulthandler", "-c", "".join(map(textwrap.dedent, snippets))],
         env=kept | {"PYTHONPATH": str(CHECKOUT), "OPENBLAS_NUM_THREADS": "1"} | variables,
         capture_output=True,
         text=True,

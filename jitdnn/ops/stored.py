@@ -17,7 +17,12 @@ class Stored:
         raise NotImplementedError
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"version": _VERSION, "arguments": self._arguments()}
+        arguments = self._arguments()
+        # Those that a user's subclass has added
+        attributes = {
+            key: value for key, value in getattr(self, "__dict__", {}).items() if key not in arguments
+        }
+        state = {"version": _VERSION, "arguments": arguments, "attributes": attributes}
         return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -29,3 +34,4 @@ class Stored:
         # A user's subclass may take other arguments.
         own = next(cls for cls in type(self).__mro__ if cls.__module__ == "jitdnn")
         own.__init__(self, **state["arguments"])  # type: ignore[misc]
+        getattr(self, "__dict__", {}).update(state["attributes"])

@@ -1,6 +1,5 @@
 """The native threads. Whatever could hang or kill the process runs in a new one."""
 
-import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,7 +42,7 @@ def fork(child):
 
 
 def run(snippet):
-    return run_python(PRELUDE + textwrap.dedent(snippet))
+    return run_python(PRELUDE, snippet)
 
 
 @pytest.mark.parametrize("sizes", [[3], [1, 1], [40, 1, 1], [0, 2, 0, 5], [2] * 64], ids=len)
