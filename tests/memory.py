@@ -17,9 +17,8 @@ def byte_range(array):
     data = array.ctypes.data
     if not array.size:
         return data, data
-    return data + sum(min(span, 0) for span in spans), data + sum(
-        max(span, 0) for span in spans
-    ) + array.itemsize
+    below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+    return data + below, data + above + array.itemsize
 
 
 def _copy_into(memory, offset, array):
@@ -31,17 +30,22 @@ def _copy_into(memory, offset, array):
     return copy
 
 
-def guarded(array, end="end"):
-    """A copy, with the same strides, whose "start" or "end" touches an inaccessible page."""
+def guarded_bytes(size, end="end"):
+    """Bytes with every bit set, whose "start" or "end" touches an inaccessible page."""
     assert end in ENDS
-    low, high = byte_range(array)
-    room = high - low + -(high - low) % PAGE
+    room = size + -size % PAGE
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE, flags=mmap.MAP_PRIVATE), np.uint8)
     for offset in (0, PAGE + room):
         assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(PAGE), 0) == 0
     inside = memory[PAGE : PAGE + room]
     inside[:] = 0xFF
-    return _copy_into(inside, 0 if end == "start" else room - (high - low), array)
+    return inside[:size] if end == "start" else inside[room - size :]
+
+
+def guarded(array, end="end"):
+    """A copy in such bytes, with the same strides."""
+    low, high = byte_range(array)
+    return _copy_into(guarded_bytes(high - low, end), 0, array)
 
 
 def misaligned(array):

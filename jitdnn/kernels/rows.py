@@ -28,6 +28,7 @@ from .partition import Box, partition
 from .target import Target, ceil_div
 
 _CHAINS = 4  # of partial results, to hide the latency of an addition
+_MOST_PLAIN_TERMS = 256  # in a lane; a longer sum carries its rounding errors along, as in Kahan's method
 _VECTOR_CYCLES, _ROW_CYCLES = 10, 40
 
 
@@ -197,10 +198,15 @@ class _Row:
         total = vec.new(neutral)
         with vec.asm.scope():
             chains = [total, *(vec.new(neutral) for _ in range(min(_CHAINS, self.plan.vectors) - 1))]
+            is_long_sum = name == "add" and self.plan.vectors > _MOST_PLAIN_TERMS
+            errors = [vec.new(0) for _ in chains if is_long_sum]
 
             def accumulate(spot: _Spot) -> None:
                 spot.beyond_the_row(value := term(spot), neutral)
-                vec.binary(name, chains[spot.chain], chains[spot.chain], value)
+                if errors:
+                    _add_with_carry(vec, chains[spot.chain], errors[spot.chain], value)
+                else:
+                    vec.binary(name, chains[spot.chain], chains[spot.chain], value)
 
             self.each(accumulate)
             for chain in chains[1:]:
@@ -208,6 +214,15 @@ class _Row:
         if not self.plan.across:
             across_lanes(vec, name, total)
         return total
+
+
+def _add_with_carry(vec: Vectors, total: Vec, error: Vec, value: Vec) -> None:
+    """`error` is how much too large `total` is."""
+    vec.sub(value, value, error)
+    vec.move(error, total)
+    vec.add(total, total, value)
+    vec.sub(error, total, error)
+    vec.sub(error, error, value)
 
 
 def _softmax(row: _Row, scratch: Gpr | None) -> None:

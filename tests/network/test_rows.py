@@ -70,9 +70,10 @@ def test_every_level_in_place(isa, rng, dtype):
 @every_width
 @pytest.mark.parametrize("order", "CF")
 def test_rows_longer_than_the_cache(isa, small_caches, rng, order):
-    x = np.asarray(rng.standard_normal((3, 20_011), np.float32), order=order)
-    np.testing.assert_allclose(jd.softmax(x, isa=isa), softmax(x), rtol=2e-5)
-    np.testing.assert_allclose(jd.layer_norm(x, isa=isa), normalised(x), atol=2e-5)
+    """With few distinct values, the roundings of a plain sum would all go the same way."""
+    x = np.asarray(rng.choice(np.float32([0.1, 0.7, -2.3]), (3, 100_003)), order=order)
+    assert_close(jd.softmax(x, isa=isa), softmax(x), floor=0)
+    assert_close(jd.layer_norm(x, isa=isa), normalised(x), floor=1)
 
 
 @every_width

@@ -1,0 +1,76 @@
+"""One call, and all that must hold of it."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from jitdnn.cli.arrays import SIGNIFICAND_BITS, Tolerance, mismatch, poisoned_like
+
+
+@dataclass
+class Case:
+    function: Callable
+    operands: dict  # by name, in order
+    options: dict
+    error: Tolerance = field(default_factory=Tolerance)  # before the result is rounded
+    primitive: type | None = None  # the prepared form, if that is to be used
+    constants: tuple[str, ...] = ()
+    out_is_dense: bool = False
+
+    def __str__(self):
+        arguments = (f"{name}={_describe(value)}" for name, value in (self.operands | self.options).items())
+        prepared = f", prepared with {self.constants}" if self.primitive else ""
+        return f"{self.function.__name__}({', '.join(arguments)}){prepared}"
+
+    def bound(self, is_pickled=False, **settings):
+        options = self.options | settings
+        if not self.primitive:
+            return partial(self.function, *self.operands.values(), **options)
+        post_args = options.pop("post_args", None)
+        primitive = self.primitive(**{name: self.operands[name] for name in self.constants}, **options)
+        primitive = pickle.loads(pickle.dumps(primitive)) if is_pickled else primitive
+        others = (value for name, value in self.operands.items() if name not in self.constants)
+        return partial(primitive, *others, post_args=post_args)
+
+    def check(self, draw, isa, threads):
+        arrays = [*self.operands.values(), *self.options.values(), *self.options.get("post_args", ())]
+        before = [(array, array.tobytes()) for array in arrays if isinstance(array, np.ndarray)]
+        expected = self.function(*self.operands.values(), **self.options, isa="reference")
+        out, memory = draw.empty(expected.shape, expected.dtype, self.out_is_dense)
+
+        def run(call):
+            out[...] = poisoned_like(expected)
+            call(out=out)
+            return out.tobytes()
+
+        call = self.bound(draw.chance(0.1), isa=isa, threads=threads)
+        bits = run(call)
+        wrong = mismatch(out, expected, self._tolerance(expected.dtype))
+        assert not wrong, f"{wrong}, in out={_describe(out)}"
+        assert run(call) == bits, "a second call, through the fast entry, differs"
+        if threads > 1 and draw.chance(0.3):
+            assert run(self.bound(isa=isa, threads=1)) == bits, "one thread gives other bits"
+        if draw.chance(0.1):
+            assert not mismatch(call(), expected, self._tolerance(expected.dtype)), "a new result differs"
+        out.view(f"u{out.itemsize}")[...] = 256**out.itemsize - 1
+        assert (memory == 0xFF).all(), "bytes between the elements of out were written"
+        assert all(array.tobytes() == bits for array, bits in before), "an operand was changed"
+
+    def _tolerance(self, dtype):
+        """Any error can tip the last rounding."""
+        absolute, relative = self.error.absolute, self.error.relative
+        if not (absolute or relative):
+            return self.error
+        if dtype.kind in "iu":
+            return Tolerance(absolute + 1, relative)
+        least = 2.0**-24 if dtype == np.float16 else 0
+        return Tolerance(absolute + least, relative + 2.0 ** (1 - SIGNIFICAND_BITS[dtype.name]))
+
+
+def _describe(value):
+    if isinstance(value, np.ndarray):
+        return f"<{value.dtype} {value.shape}, strides {value.strides}>"
+    return f"[{', '.join(map(_describe, value))}]" if isinstance(value, list) else repr(value)[:200]

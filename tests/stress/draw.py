@@ -1,0 +1,89 @@
+"""Random sizes, and arrays of random strides that touch an inaccessible page."""
+
+import math
+import random
+
+import numpy as np
+
+import jitdnn as jd
+from tests.memory import ENDS, guarded_bytes
+
+HALVES = [np.float16, jd.bfloat16]
+FLOATS = [np.float32, np.float32, np.float64, *HALVES]
+BYTES = [np.uint8, np.int8]
+TYPES = [*FLOATS, *BYTES, np.int32]
+
+
+class Draw(random.Random):
+    def __init__(self, seed, is_emulated=False):
+        """Bochs needs small problems, and misreads AMX's negative bytes."""
+        super().__init__(seed)
+        self.numbers, self.is_emulated = np.random.default_rng(seed), is_emulated
+
+    def chance(self, probability):
+        return self.random() < probability
+
+    def size(self, most, least=1):
+        """Evenly spread in its logarithm, and often at or beside a power of two."""
+        size = round(math.exp(self.uniform(math.log(least), math.log(max(most, least)))))
+        if self.chance(0.4):
+            size = (1 << size.bit_length() - 1) + self.choice([-1, 0, 0, 0, 1])
+        return max(least, min(size, most))
+
+    def work(self, most):
+        return most // 100 if self.is_emulated or self.chance(0.5) else most
+
+    def shape(self, rank, elements):
+        """With at most so many elements, and now and then none."""
+        lengths = []
+        for _ in range(rank):
+            lengths.append(self.size(elements // math.prod(lengths)))
+        self.shuffle(lengths)
+        return tuple(0 if self.chance(0.004) else length for length in lengths)
+
+    def broadcastable(self, shape):
+        lengths = [1 if self.chance(0.3) else length for length in shape]
+        return tuple(lengths[self.randint(0, len(shape)) if self.chance(0.4) else 0 :])
+
+    def empty(self, shape, dtype, is_dense=False, may_repeat=False):
+        """The array, and all the bytes that it spans."""
+        itemsize, order, strides = np.dtype(dtype).itemsize, list(range(len(shape))), [0] * len(shape)
+        is_odd = not is_dense and self.chance(0.3)
+        if not is_dense and self.chance(0.3):
+            self.shuffle(order)
+        step = itemsize + (is_odd and self.chance(0.1))
+        for axis in reversed(order):
+            if is_odd and may_repeat and self.chance(0.1):
+                continue
+            if is_odd and self.chance(0.3):
+                step = self.choice([2 * step, step + itemsize, step + -step % 64])
+            strides[axis] = -step if is_odd and self.chance(0.2) else step
+            step *= shape[axis]
+        spans = [max(length - 1, 0) * stride for length, stride in zip(shape, strides, strict=True)]
+        memory = guarded_bytes(sum(map(abs, spans)) + itemsize, self.choice(ENDS))
+        return np.ndarray(shape, dtype, memory, -sum(min(span, 0) for span in spans), strides), memory
+
+    def place(self, values, is_dense=False):
+        """Along an axis of stride 0, the last values win."""
+        array, _ = self.empty(values.shape, values.dtype, is_dense, may_repeat=True)
+        array[...] = values
+        array.flags.writeable = self.chance(0.8)
+        return array
+
+    def whole(self, shape, dtype, may_be_nan=False, is_dense=False):
+        """Any bytes, or floats so small that their sums are exact in any order."""
+        low, high = -4, 4
+        if dtype in BYTES:
+            low, high = 0 if self.is_emulated else np.iinfo(dtype).min, np.iinfo(dtype).max
+        values = np.array(self.numbers.integers(low, high, shape, np.int16, endpoint=True), dtype)
+        if may_be_nan and dtype in FLOATS and values.size and self.chance(0.1):
+            values.reshape(-1)[self.randrange(values.size)] = self.choice([np.nan, np.inf, -np.inf])
+        return self.place(values, is_dense)
+
+    def normal(self, shape, dtype):
+        return self.place(np.array(3 * self.numbers.standard_normal(shape), dtype))
+
+    def bits(self, shape, dtype, is_dense=False):
+        """Any pattern: subnormals, infinities and NaNs too."""
+        raw = self.numbers.bytes(math.prod(shape) * np.dtype(dtype).itemsize)
+        return self.place(np.frombuffer(raw, dtype).reshape(shape), is_dense)

@@ -1,0 +1,127 @@
+"""Random calls of everything that is not a product."""
+
+import math
+from itertools import product
+
+import numpy as np
+
+import jitdnn as jd
+from jitdnn.cli.arrays import Tolerance
+from tests.stress.case import Case
+from tests.stress.draw import FLOATS, HALVES, TYPES
+from tests.stress.products import post_ops
+
+_FUNCTIONS = {  # the operands, and the flags
+    jd.fma: ("abc", ["ftz", "sat"]),
+    jd.fmin: ("ab", ["ftz", "propagate_nan", "xorsign_abs"]),
+    jd.fmax: ("ab", ["ftz", "propagate_nan", "xorsign_abs"]),
+    jd.abs: ("x", ["ftz"]),
+    jd.neg: ("x", ["ftz"]),
+}
+
+
+def _shape(draw, least_rank=0):
+    return draw.shape(draw.randint(least_rank, 5), draw.work(200_000))
+
+
+def _result(draw, types=TYPES):
+    return {"dtype": draw.choice(types)} if draw.chance(0.25) else {}
+
+
+def elementwise(draw):
+    function, shape, types = draw.choice(list(_FUNCTIONS)), _shape(draw), [np.float32, *HALVES]
+    names, flags = _FUNCTIONS[function]
+    types = types if draw.chance(0.2) else [draw.choice(types)]
+    values = draw.choice([draw.bits, draw.normal])
+    operands = {
+        name: values(draw.broadcastable(shape) if draw.chance(0.3) else shape, draw.choice(types))
+        for name in names
+    }
+    options = {flag: draw.chance(0.3) for flag in flags}
+    if function is jd.fma and not options["sat"]:
+        options["relu"] = draw.chance(0.3)
+    return Case(function, operands, options | _result(draw))
+
+
+def exp2(draw):
+    x = draw.normal(_shape(draw), draw.choice([np.float32, *HALVES]))
+    return Case(jd.exp2, {"x": x}, {"ftz": draw.chance(0.3) and x.dtype != np.float16}, Tolerance(0, 2**-23))
+
+
+def cast(draw):
+    return Case(jd.cast, {"x": draw.bits(_shape(draw), draw.choice(TYPES))}, {"dtype": draw.choice(TYPES)})
+
+
+def eltwise(draw):
+    x = draw.whole(_shape(draw), draw.choice(TYPES), may_be_nan=True)
+    options, error = post_ops(draw, x.shape)
+    return Case(jd.eltwise, {"x": x}, options | _result(draw), error)
+
+
+def pool(draw):
+    rank, channels_last = draw.choice([1, 2, 2, 3]), draw.chance(0.5)
+    kernel = [draw.size((12, 5, 3)[rank - 1]) for _ in range(rank)]
+    padding = [draw.randint(0, taps // 2) for taps in kernel]
+    batch, channels, *sides = draw.shape(rank + 2, draw.work(50_000))
+    sides = [max(side, taps - 2 * margin) for side, taps, margin in zip(sides, kernel, padding, strict=True)]
+    shape = (batch, *sides, channels) if channels_last else (batch, channels, *sides)
+    options = {"kernel": kernel, "padding": padding, "channels_last": channels_last} | _result(draw, FLOATS)
+    options["stride"] = None if draw.chance(0.3) else [draw.size(4) for _ in kernel]
+    function, error = draw.choice([(jd.max_pool, Tolerance()), (jd.avg_pool, Tolerance(0, 2**-22))])
+    return Case(function, {"x": draw.whole(shape, draw.choice(FLOATS), may_be_nan=True)}, options, error)
+
+
+def softmax(draw):
+    x = draw.normal(_shape(draw, 1), draw.choice(FLOATS))
+    options = {"axis": draw.randrange(-x.ndim, x.ndim)} | _result(draw, FLOATS)
+    return Case(jd.softmax, {"x": x}, options, Tolerance(0, 1e-5))
+
+
+def layer_norm(draw):
+    x = draw.normal(_shape(draw, 1), draw.choice(FLOATS))
+    names = draw.choice([[], ["weight"], ["bias"], ["weight", "bias"]])
+    row = x.shape[-draw.randint(1, x.ndim) if "weight" in names else -1 :]
+    options = {name: draw.whole(row, draw.choice(FLOATS)) for name in names} | _result(draw, FLOATS)
+    return Case(jd.layer_norm, {"x": x}, options, Tolerance(2e-5, 2e-5))
+
+
+def _tag(draw, rank):
+    letters = draw.sample("abcdef"[:rank], rank)
+    blocks = list(product([2, 3, 4, 8, 16, 16], letters))
+    blocks = draw.choices(blocks, k=draw.choice([0, 1, 1, 2, 3]))
+    while math.prod(size for size, _ in blocks) > 64:
+        blocks.pop()
+    inner = "".join(f"{size}{letter}" for size, letter in blocks)
+    return "".join(letter.upper() if letter in inner else letter for letter in letters) + inner
+
+
+def _dirty(draw, shape, dtype):
+    """A `Blocked` with any bits in its padding."""
+    tag = _tag(draw, len(shape))
+    physical = jd.reorder(np.zeros(shape, dtype), tag, isa="reference").data.shape
+    return jd.Blocked(draw.bits(physical, dtype, is_dense=True), shape, tag)
+
+
+def reorder(draw):
+    def reorder(x, **options):
+        return jd.reorder(x, **options).data
+
+    shape, dtype = draw.shape(draw.randint(1, 5), draw.work(30_000)), draw.choice(TYPES)
+    x = _dirty(draw, shape, dtype) if draw.chance(0.4) else draw.bits(shape, dtype)
+    return Case(reorder, {"x": x}, {"tag": _tag(draw, len(shape))} | _result(draw), out_is_dense=True)
+
+
+def zero_pad(draw):
+    def zero_pad(x, out=None, **options):
+        data = np.empty_like(x.data) if out is None else out
+        data[...] = x.data
+        return jd.zero_pad(jd.Blocked(data, x.shape, x.tag), **options).data
+
+    shape = draw.shape(draw.randint(1, 5), draw.work(30_000))
+    return Case(zero_pad, {"x": _dirty(draw, shape, draw.choice(TYPES))}, {}, out_is_dense=True)
+
+
+def pad(draw):
+    x = draw.bits(draw.shape(draw.randint(1, 4), draw.work(30_000)), draw.choice(TYPES))
+    widths = [draw.choices([0, 0, 1, 2, 5 if length > 4 else 1], k=2) for length in x.shape]
+    return Case(jd.pad, {"x": x}, {"pad_width": widths})
