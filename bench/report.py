@@ -9,7 +9,6 @@ from statistics import geometric_mean
 
 import jitdnn as jd
 from bench.suite import OURS, Results, Row, Suite, rivals
-from jitdnn.cli.timing import ROUNDS
 
 
 def chart_name(suite: Suite) -> str:
@@ -22,17 +21,23 @@ def threads_label(threads: int) -> str:
 
 def section(suite: Suite, results: Results) -> str:
     versions = dict.fromkeys(text for rows in results.values() for row in rows for text in row.versions)
-    method = (
-        f"Figures are {suite.unit}; in brackets is jitdnn's speed over that library's. {suite.method} "
-        f"Every result is checked first. The libraries then take {ROUNDS} turns each, waiting for the last "
-        "one's threads to sleep, and the fastest run of calls counts. Caches are warm."
-    )
+    method = f"Figures are {suite.unit}. {suite.method}"
     origin = (
         f"Measured by `python -m bench {suite.name}` on {jd.cpu().name} (level `{jd.cpu().isa}`), "
         f"with {', '.join(versions)} and Python {platform.python_version()}."
     )
-    prose = [textwrap.fill(text, 110, break_on_hyphens=False) for text in (method, origin)]
-    return "\n\n".join([f"![{suite.title}]({chart_name(suite)})", _table(results), *prose]) + "\n"
+    chart = [f"![{suite.title}]({chart_name(suite)})"] * suite.has_chart
+    return "\n\n".join([*chart, _table(results), paragraph(f"{method} {origin}")]) + "\n"
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, 110, break_on_hyphens=False)
+
+
+def publish(docs: Path, suite: Suite, text: str) -> None:
+    print(f"## {suite.title}\n\n{text}")
+    docs.mkdir(parents=True, exist_ok=True)
+    rewrite(docs / "performance.md", suite, text)
 
 
 def rewrite(page: Path, suite: Suite, text: str) -> None:

@@ -1,6 +1,5 @@
 """Measure the time and memory that preparing a sparse matrix takes, and rewrite that table in the docs."""
 
-import argparse
 import re
 import time
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import jitdnn as jd
-from bench import report
+from bench import flags, report
 from bench.suite import Suite
 from jitdnn.cli.drivers.sparse_pattern import random_pattern
 from jitdnn.cli.timing import ROUNDS, fresh_process
@@ -69,12 +68,8 @@ def section() -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.sparse_preparation", description=__doc__)
-    parser.add_argument("--docs", type=Path, default=Path(__file__).parents[1] / "docs", metavar="FOLDER")
-    docs, text = parser.parse_args().docs, section()
-    print(f"## {SUITE.title}\n\n{text}")
-    docs.mkdir(parents=True, exist_ok=True)
-    report.rewrite(docs / "performance.md", SUITE, text)
+    docs = flags.parser_for("bench.sparse_preparation", __doc__).parse_args().docs
+    report.publish(docs, SUITE, section())
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ class Contestant:
     version: str  # of its library, as in "numpy 2.1.0"
     loop: Loop
     out: Array  # where the loop leaves its result
+    error: float = _SUM_ERROR
 
 
 def ours(call: Callable[[], object], out: Array, name: str = OURS) -> Contestant:
@@ -73,6 +74,7 @@ class Suite:
     problems: Sequence[Problem]
     unit: str = "Gflop/s"
     variables: Mapping[str, str] = field(default_factory=dict)  # set before any library loads
+    has_chart: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,13 +95,18 @@ def rivals(results: Results) -> list[str]:
     return [name for name in dict.fromkeys(names) if name != OURS]
 
 
-def measure(problem: Problem) -> Row:
+def checked(problem: Problem) -> list[Contestant]:
     expected, contestants = problem.prepare()
     for contestant in contestants:
         contestant.out[...] = poisoned_like(expected.astype(contestant.out.dtype))
         contestant.loop(1)
-        if wrong := mismatch(contestant.out, expected, _tolerance(contestant.out, expected)):
+        if wrong := mismatch(contestant.out, expected, _tolerance(contestant, expected)):
             raise WrongResultError(f"{contestant.name} is wrong on {problem.label}: {wrong}")
+    return contestants
+
+
+def measure(problem: Problem) -> Row:
+    contestants = checked(problem)
     seconds = race([contestant.loop for contestant in contestants])
     rates = {who.name: problem.work / time / 1e9 for who, time in zip(contestants, seconds, strict=True)}
     return Row(problem.label, rates, [contestant.version for contestant in contestants])
@@ -124,8 +131,8 @@ def empty(shape: Shape, type_name: str) -> Array:
     return aligned(np.empty(shape, dtype_named(type_name)))
 
 
-def _tolerance(out: Array, expected: Array) -> Tolerance:
-    if out.dtype.kind in "iu":
+def _tolerance(contestant: Contestant, expected: Array) -> Tolerance:
+    if (out := contestant.out).dtype.kind in "iu":
         return Tolerance()
     rounding = 2.0 ** -SIGNIFICAND_BITS[out.dtype.name]
-    return Tolerance(absolute=_SUM_ERROR * float(np.abs(expected).max()), relative=rounding)
+    return Tolerance(absolute=contestant.error * float(np.abs(expected).max()), relative=rounding)

@@ -24,6 +24,7 @@ class Geometry(NamedTuple):
     taps: int
     stride: int = 1
     groups: int = 1
+    batch: int = 1
 
     @property
     def padding(self) -> int:
@@ -62,18 +63,22 @@ class Layer:
 
     @property
     def label(self) -> str:
-        inputs, side, outputs, taps, stride, groups = self.geometry
-        text = f"g{groups}" * (groups > 1) + f"ic{inputs}ih{side}oc{outputs}kh{taps}"
+        inputs, side, outputs, taps, stride, groups, batch = self.geometry
+        text = (
+            f"g{groups}" * (groups > 1)
+            + f"mb{batch}" * (batch > 1)
+            + f"ic{inputs}ih{side}oc{outputs}kh{taps}"
+        )
         return text + f"sh{stride}" * (stride > 1) + f"ph{self.geometry.padding}" * (taps > 1)
 
     @property
     def work(self) -> int:
-        inputs, side, outputs, taps, stride, groups = self.geometry
-        return 2 * ((side - 1) // stride + 1) ** 2 * outputs * inputs // groups * taps**2
+        inputs, side, outputs, taps, stride, groups, batch = self.geometry
+        return 2 * batch * ((side - 1) // stride + 1) ** 2 * outputs * inputs // groups * taps**2
 
     def prepare(self) -> tuple[Array, list[Contestant]]:
-        (inputs, side, outputs, taps, stride, groups), rng = self.geometry, np.random.default_rng(0)
-        x = random(rng, (1, inputs, side, side), self.types[0])
+        (inputs, side, outputs, taps, stride, groups, batch), rng = self.geometry, np.random.default_rng(0)
+        x = random(rng, (batch, inputs, side, side), self.types[0])
         w = random(rng, (outputs, inputs // groups, taps, taps), self.types[1])
         window = {"stride": stride, "padding": self.geometry.padding, "groups": groups}
         expected = jd.conv(x.astype(float), w.astype(float), isa="reference", **window)
@@ -87,14 +92,14 @@ class Layer:
         return expected, [ours(lambda: layer(image, out=result), out), *others]
 
 
-def _onednn(geometry: Geometry, x: Array, w: Array, out: Array, name: str = "oneDNN") -> list[Contestant]:
+def in_onednn(geometry: Geometry, x: Array, w: Array, out: Array, name: str = "oneDNN") -> list[Contestant]:
     loop = onednn.conv(x, w, out, geometry.stride, geometry.padding)
     return [Contestant(name, onednn.version(), loop, out)] if loop else []
 
 
 def _onednn_f32(geometry: Geometry, x: Array, w: Array, out: Array) -> list[Contestant]:
     x, out = (aligned(array.transpose(_LAST).astype(np.float32)).transpose(_FIRST) for array in (x, out))
-    return _onednn(geometry, x, w.astype(np.float32), out, "oneDNN f32")
+    return in_onednn(geometry, x, w.astype(np.float32), out, "oneDNN f32")
 
 
 def _torch(geometry: Geometry, x: Array, w: Array, out: Array) -> list[Contestant]:
@@ -140,13 +145,19 @@ _PACKED = f"{_COUNTED} Images have channels last, and both pack the weights befo
 _WIDENED = " oneDNN f32 works on float32 copies; a figure is missing where oneDNN has no optimised kernel."
 
 SUITES = [
-    Suite("conv-f32", "float32 convolution", _PACKED, [Layer(each, [_onednn]) for each in LAYERS]),
+    Suite(
+        "conv-f32",
+        "float32 convolution",
+        _PACKED,
+        [Layer(each, [in_onednn]) for each in LAYERS],
+        has_chart=True,
+    ),
     *(
         Suite(
             f"conv-{name}",
             f"{title} convolution",
             _PACKED + _WIDENED,
-            [Layer(each, [_onednn, _onednn_f32], (name,) * 3) for each in LAYERS],
+            [Layer(each, [in_onednn, _onednn_f32], (name,) * 3) for each in LAYERS],
         )
         for name, title in (("bf16", "bfloat16"), ("f16", "float16"))
     ),
@@ -154,7 +165,7 @@ SUITES = [
         "conv-int8",
         "uint8 by int8 convolution",
         _PACKED,
-        [Layer(each, [_onednn], ("u8", "s8", "s32")) for each in LAYERS],
+        [Layer(each, [in_onednn], ("u8", "s8", "s32")) for each in LAYERS],
         unit="Gop/s",
     ),
     Suite(

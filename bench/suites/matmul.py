@@ -37,7 +37,8 @@ class Layer:
     k: int
     n: int
     types: tuple[str, str, str]  # of the activations, the weights and the result
-    isa: str | None
+    isa: str | None = None
+    with_numpy: bool = True
 
     @property
     def label(self) -> str:
@@ -60,7 +61,7 @@ class Layer:
         wide = aligned(a.astype(np.float32)), aligned(weights.astype(np.float32))
         if self.types[0] == "f16":
             contestants += _onednn("oneDNN f32", *wide, "f32")
-        if self.isa is None:
+        if self.with_numpy:
             contestants.append(_numpy("numpy" if self.types[0] == "f32" else "numpy f32", *wide))
         return _exact_product(a, weights), contestants
 
@@ -113,7 +114,7 @@ def _exact_product(a: Array, b: Array) -> Array:
 
 
 def _layers(types: tuple[str, str, str], isa: str | None = None) -> list[Layer]:
-    return [Layer(*shape, types, isa) for shape in LAYERS]
+    return [Layer(*shape, types, isa, with_numpy=isa is None) for shape in LAYERS]
 
 
 _PACKED = (
@@ -125,7 +126,9 @@ _WIDENED = " Columns marked f32 work on float32 copies, made before the clock st
 _ABSENT = " A oneDNN figure is missing where it has no optimised kernel for the type on this CPU."
 
 SUITES = [
-    Suite("matmul-f32", "float32 matmul with constant weights", _PACKED, _layers(("f32", "f32", "f32"))),
+    Suite(
+        "matmul-f32", "float32 matmul with constant weights", _PACKED, _layers(("f32",) * 3), has_chart=True
+    ),
     Suite(
         "matmul-avx2",
         "float32 matmul with constant weights, capped at AVX2",

@@ -49,9 +49,9 @@ def python_loop(call: Callable[[], object]) -> Loop:
     return loop
 
 
-def race(loops: Sequence[Loop]) -> list[float]:
+def race(loops: Sequence[Loop], turn_seconds: float = _TURN_SECONDS) -> list[float]:
     """Each contestant's best seconds per call. They take turns, so that a slow spell falls on all alike."""
-    rounds = [[_turn(loop) for loop in loops] for _ in range(ROUNDS)]
+    rounds = [[_turn(loop, turn_seconds) for loop in loops] for _ in range(ROUNDS)]
     return [min(turns) for turns in zip(*rounds, strict=True)]
 
 
@@ -64,11 +64,11 @@ def wait_for_idle_threads() -> None:
             return
 
 
-def _turn(loop: Loop) -> float:
+def _turn(loop: Loop, seconds: float) -> float:
     wait_for_idle_threads()
     loop(1)  # wakes the workers and warms the caches
     best, count = math.inf, 1
-    deadline = time.perf_counter() + _TURN_SECONDS
+    deadline = time.perf_counter() + seconds
     while best == math.inf or time.perf_counter() < deadline:
         start = time.perf_counter()
         loop(count)
