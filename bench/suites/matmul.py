@@ -59,7 +59,7 @@ class Layer:
             *_onednn("oneDNN", a, weights, self.types[2]),
         ]
         wide = aligned(a.astype(np.float32)), aligned(weights.astype(np.float32))
-        if self.types[0] == "f16":
+        if self.types[0] in ("f16", "bf16"):
             contestants += _onednn("oneDNN f32", *wide, "f32")
         if self.with_numpy:
             contestants.append(_numpy("numpy" if self.types[0] == "f32" else "numpy f32", *wide))

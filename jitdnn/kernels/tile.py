@@ -105,6 +105,20 @@ class Tile:
             else:
                 depth.walk(unroll * unit.depth, several_steps)
 
+    def multiply_in_stretches(self, a: Gpr, b: Gpr, k: int, count: int) -> Span:
+        """Walks equal stretches of K side by side, and returns what is left of it.
+
+        A hardware prefetcher runs only so far ahead in each stream, so more streams bring B in faster.
+        """
+        asm, unit = self._vec.asm, self.unit
+        length = k // (count * unit.depth) * unit.depth
+        a_gap, b_gap = length * self._a.column_stride, length // unit.group * self._b.step
+        batch = [Term(index * a_gap, index * b_gap, range(self.rows)) for index in range(count)]
+        self.multiply(a, b, batch, Span(asm, length), unroll=1)
+        asm.advance(a, (count - 1) * a_gap)
+        asm.advance(b, (count - 1) * b_gap)
+        return Span(asm, k - count * length)
+
     def _step(self, a: Mem, b: Mem, live: range, count: int) -> None:
         vec, unit, vectors = self._vec, self.unit, range(len(self._b.offsets))
         rows = live[:: unit.rows]

@@ -3,9 +3,11 @@
 from .. import convert
 from ..operands import Mem, Vec
 from ..shuffle import add_neighbours
-from ..types import BF16, Type
+from ..types import Type
 from ..vector import Vectors
 from .unit import DotUnit
+
+_WIDENING_OPERATIONS = 2
 
 
 class Fma(DotUnit):
@@ -21,8 +23,7 @@ class Fma(DotUnit):
         return stored.size <= self.sum_type.size
 
     def operations(self, rows: float, vectors: int) -> float:
-        widening = (self.sum_type.size // self.b_type.size).bit_length() - 1 + (self.b_type is BF16)
-        return (rows + widening) * vectors
+        return (rows + _WIDENING_OPERATIONS * (self.b_type is not self.sum_type)) * vectors
 
     def load_b(self, vec: Vectors, source: Mem, count: int, index: int = 0) -> Vec:
         weights = vec.new()

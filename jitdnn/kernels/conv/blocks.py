@@ -53,6 +53,12 @@ class Block(NamedTuple):
         )
 
 
+def is_far_off(problem: Problem, target: Target) -> bool:
+    w, inputs = problem.w, problem.batch * math.prod(axis.inputs for axis in problem.axes)
+    group_bytes = inputs * w.inputs * problem.x.type.size + problem.pixels * w.outputs * problem.out.type.size
+    return w.groups * group_bytes > _FAR_OFF * target.l2
+
+
 def even_parts(side: range, most: int) -> list[range]:
     count = ceil_div(len(side), most)
     cuts = [ceil_div(index * len(side), count) for index in range(count + 1)]
@@ -157,7 +163,7 @@ class Blocking:
     def of(
         cls, problem: Problem, target: Target, tile: Triple, blocks: Sequence[Block], stages_x: bool
     ) -> Blocking:
-        level, sums, w = target.level, problem.sums, problem.w
+        level, sums = target.level, problem.sums
         channels = frozenset((len(block.inputs), len(block.outputs)) for block in blocks)
         at = round_up(max(channels)[0] * sums.size, CACHE_LINE)
         staged_x = staged_out = None
@@ -169,10 +175,6 @@ class Blocking:
             boxes = {(len(b.images), *map(len, b.pixels), len(b.outputs)) for b in blocks}
             staged_out = Staged.of(level, sums, at, boxes, problem.results)
             at += staged_out.size
-        x_bytes = (
-            problem.batch * math.prod(axis.inputs for axis in problem.axes) * w.inputs * problem.x.type.size
-        )
-        image_bytes = w.groups * (x_bytes + problem.pixels * w.outputs * problem.out.type.size)
         return cls(
             level=level,
             sums=sums,
@@ -186,7 +188,7 @@ class Blocking:
             staged_x=staged_x,
             staged_out=staged_out,
             scratch=at,
-            prefetches=image_bytes > _FAR_OFF * target.l2,
+            prefetches=is_far_off(problem, target),
         )
 
     def notes(self) -> Iterator[str]:

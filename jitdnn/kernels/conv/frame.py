@@ -178,11 +178,20 @@ class Frame:
             asm.sub(left, width)
             asm.jump(top, "g")
 
-    def prefetch_input(self, pixel: Mem) -> None:
-        """Asks for what the next tile will read in place of this."""
-        blocking = self.blocking
-        if blocking.prefetches and not blocking.staged_x:
-            self.asm.prefetcht1(pixel + blocking.tile[2] * blocking.axes[2].stride * self.x.strides[2])
+    def prefetch_input(self, pixel: Gpr, channel: Gpr, to_the_right: int, channel_step: int) -> None:
+        """Asks for a piece of the next tile's row. The patch has so many pixels `to_the_right` of this one.
+
+        Tiles read a vector of every pixel in turn, which a hardware prefetcher cannot follow. So these
+        requests go through the same bytes in the order of memory.
+        """
+        blocking, across = self.blocking, self.blocking.axes[2]
+        fresh = blocking.tile[2] * across.stride  # pixels
+        reads_them_all = across.dilation == 1 and across.stride <= across.taps
+        if blocking.prefetches and not blocking.staged_x and reads_them_all and to_the_right < fresh:
+            with self.asm.scope():
+                self.asm.imul(done := self.asm.gpr(), channel, fresh)
+                beyond = (to_the_right + 1) * self.x.strides[2] + (fresh - 1 - to_the_right) * channel_step
+                self.asm.prefetcht1(pixel + done + beyond)
 
     def finish(
         self,

@@ -189,9 +189,11 @@ class _Matmul:
             if self.unit.in_tiles:
                 self.depth.unless_first(lambda: tile.load(asm.gpr(self.partial_sums), plan.row_of_sums))
             with asm.scope():
+                a_at, b_at, depth = asm.gpr(source), asm.gpr(b), self.depth
+                if plan.stretches > 1:
+                    depth = tile.multiply_in_stretches(a_at, b_at, plan.k, plan.stretches)
                 batch, ahead = [Term(0, 0, range(height))], self._lookaheads(a_next, b_next)
-                work = backlog.work if backlog else None
-                tile.multiply(asm.gpr(source), asm.gpr(b), batch, self.depth, plan.unroll, ahead, work)
+                tile.multiply(a_at, b_at, batch, depth, plan.unroll, ahead, backlog.work if backlog else None)
             if self.unit.in_tiles:
                 self.depth.unless_last(lambda: tile.store(asm.gpr(self.partial_sums), plan.row_of_sums))
                 self.depth.if_last(

@@ -20,6 +20,7 @@ _L2_BYTES_PER_CYCLE = 32
 _FAR_BYTES_PER_CYCLE = 12  # from L3 or memory
 _TILE_OVERHEAD = 12  # cycles
 _STREAMS = 16  # rows of B that the hardware prefetcher follows at once
+_FAR_STREAMS = 8  # that it takes to reach one core's bandwidth
 _B_SHARE, _FEW_ROWS_B_SHARE = 3 / 8, 1 / 4  # of L2, for a block of B
 
 
@@ -95,11 +96,11 @@ def _cycles(problem: Problem, target: Target, shape: _Shape) -> float:
     if whole and edge:
         cycles *= 1.01  # twice the code, and uneven shares for threads
     if not in_place:
-        per_vector: float = 2
+        per_vector: float = 3.5
         if isinstance(b, Matrix):
             per_vector = 1.5 if b.rows_are_dense else 3 if b.columns_are_dense else unit.lanes * unit.per_lane
             per_vector *= 1 + (unit.group > 1)
-        is_far = b_bytes > target.l2 // 2
+        is_far = isinstance(b, Matrix) and b_bytes > target.l2 // 2  # a packed one is fetched ahead
         cycles += steps * ceil_div(n, width) * vectors * per_vector + is_far * b_bytes / _FAR_BYTES_PER_CYCLE
     elif isinstance(b, Matrix) and b_bytes > target.l1 * 2 and row_tiles > 1:
         cycles *= 1.15  # scattered rows are not prefetched, and may share cache sets
@@ -120,7 +121,8 @@ def _blocking(problem: Problem, target: Target, shape: _Shape, row_tiles: int) -
         # Read B in the order of memory: a few whole rows at a time, with the sums waiting in L1 or L2.
         partial_row = _nominal_rows(problem.m) * unit.sum_type.size
         return 2 * _STREAMS, even_block(n, target.l2 // 8 // partial_row, nr)
-    if row_tiles == 1 and shape.in_place and not (_stages_a(problem, unit) or problem.corrects(unit)):
+    staged_bytes = problem.m * k * unit.a_type.size if _stages_a(problem, unit) else 0
+    if row_tiles == 1 and shape.in_place and staged_bytes <= target.l2 // 4 and not problem.corrects(unit):
         return round_up(k or 1, multiple), round_up(n, nr)  # nothing is read twice
     is_far = isinstance(b, Packing) and shape.in_place and k * n * size > target.l2
     if is_far and row_tiles > 1 and problem.m < MANY_ROWS:
@@ -141,11 +143,13 @@ def schedule(problem: Problem, unit: DotUnit, target: Target) -> tuple[Schedule,
     row_tiles = ceil_div(m, height)
     kc, nc = _blocking(problem, target, shape, row_tiles)
     unroll = 2 if height * vectors >= 16 else 4
-    b_ahead = a_ahead = 0
+    b_ahead, a_ahead, stretches = 0, 0, 1
     if isinstance(b, Packing):
         packing: Packing | None = replace(b, type=unit.b_type)
         if row_tiles > 1 and k * n * unit.b_type.size > target.l2 // 2:
             b_ahead = ceil_div(unroll * b.step, CACHE_LINE * row_tiles)
+        elif row_tiles == 1 and kc >= k and k * n * unit.b_type.size > target.l2:
+            stretches = min(_FAR_STREAMS // ceil_div(nr, b.panel), b.panel_bytes(k) // (2 * PAGE)) or 1
     else:
         packing = None if in_place else Packing(unit.b_type, unit.group, nr)
     if a.rows_are_dense and m * k * a.type.size > target.l2 // 4 and nc >= 2 * nr and problem.m >= MANY_ROWS:
@@ -168,6 +172,7 @@ def schedule(problem: Problem, unit: DotUnit, target: Target) -> tuple[Schedule,
         unroll=unroll,
         shortens=height > 1 and (problem.m >= MANY_ROWS or problem.m % height != 0),
         b_ahead=b_ahead,
+        stretches=stretches,
         a_ahead=a_ahead,
     )
     return chosen, cycles / (m * n)

@@ -38,6 +38,7 @@ class Schedule:
     leftovers: tuple[int, ...] = ()  # or the last rows are staged in a tile of the least such height
     overlaps: bool = False  # a tile is finished during the next one
     b_ahead: int = 0  # cache lines of B's next block to fetch in each pass of the inner loop
+    stretches: int = 1  # of an uncut K, which are walked side by side
     a_ahead: int = 0  # rows of the next MR that each tile fetches
 
     @property

@@ -5,15 +5,29 @@ from collections.abc import Iterator, Sequence
 
 from ..nest import task_record
 from ..partition import Box, partition
-from ..target import Target, ceil_div
+from ..target import PAGE, Target, ceil_div
 from .code import column_strides
 from .problem import Problem
-from .schedule import Schedule
+from .schedule import MANY_ROWS, NOMINAL_ROWS, Schedule
 
 Shares = list[list[list[int]]]
 
 _BYTES_PER_CYCLE = 24  # that reach a core from outside its own caches
 _SHARED_LINE_CYCLES = 30  # where two threads' columns meet, they may write to the same cache line
+
+
+def _interleaved_tiles(problem: Problem, plan: Schedule, target: Target) -> int:
+    """Where the batch's matrices share rows of memory, as groups and heads do, all pass a few rows in turn."""
+    pitches = [
+        abs(pitch)
+        for buffer, pitch in enumerate(problem.row_strides)
+        if any(0 < abs(axis.strides[buffer]) < min(abs(pitch), PAGE // 4) for axis in problem.batch)
+    ]
+    if not pitches:
+        return problem.m
+    return ceil_div(
+        max(target.l2 // 4 // sum(pitches), NOMINAL_ROWS if plan.packs_b else MANY_ROWS // 2), plan.mr
+    )
 
 
 def shares(problem: Problem, plan: Schedule, target: Target, threads: int) -> Shares:
@@ -25,6 +39,8 @@ def shares(problem: Problem, plan: Schedule, target: Target, threads: int) -> Sh
     )
     a_cycles = height * plan.k * plan.a.type.size / _BYTES_PER_CYCLE
     b_cycles = plan.nr * plan.k * unit.b_type.size / _BYTES_PER_CYCLE * (2 if plan.packs_b else 1)
+
+    most_row_tiles = min(plan.most_row_tiles(target) or row_tiles, _interleaved_tiles(problem, plan, target))
 
     def cost(sides: Sequence[int]) -> float:
         *batch, rows, columns = sides
@@ -38,7 +54,7 @@ def shares(problem: Problem, plan: Schedule, target: Target, threads: int) -> Sh
         *batch, all_rows, columns = box
         width = min(columns.stop * plan.nr, problem.n) - columns.start * plan.nr
         across = column_strides(plan, columns.start * plan.nr)
-        limit = ceil_div(len(all_rows), ceil_div(len(all_rows), plan.most_row_tiles(target) or len(all_rows)))
+        limit = ceil_div(len(all_rows), ceil_div(len(all_rows), most_row_tiles))
         for first in all_rows[::limit]:
             row, counts = plan.split_rows(problem.m, range(first, min(first + limit, all_rows.stop)))
             origin = [row * down + right for down, right in zip(problem.row_strides, across, strict=True)]

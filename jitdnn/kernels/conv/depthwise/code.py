@@ -12,6 +12,7 @@ the weights alive at once, one input, and a permutation. Lanes never mix, so a N
 and every sum takes its taps in order, whatever the tile.
 """
 
+import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -64,6 +65,7 @@ class _Depthwise:
         _, self.rows, self.columns = map(readers, axes, plan.blocking.tile, plan.piece)
         self.table_bytes = len(self.rows) * len(self.columns) * POINTER
         self.tables = frame.nest.scratch + plan.blocking.scratch
+        self.channel_step = packing.groups * packing.inputs * frame.x.type.size
         self.permutations = None
         if max(packing.rounds, packing.outputs) > 1:
             groups = [min(lane // packing.outputs, packing.groups - 1) for lane in range(self.vec.lanes)]
@@ -106,7 +108,7 @@ class _Depthwise:
             )
 
         def advance() -> None:
-            asm.add(channel, packing.groups * packing.inputs * frame.x.type.size)
+            asm.add(channel, self.channel_step)
             step(asm, at, across)
 
         frame.each_vector(Word.OUTPUT_CHANNELS, outputs, vector, advance)
@@ -135,14 +137,14 @@ class _Depthwise:
         unit, pixel = plan.packing.unit, asm.gpr()
         held: dict[int, Vec] = {}
         uses: Counter[int] = Counter()
-        patch = ((row, column) for row in self.rows.values() for column in self.columns.values())
-        for index, (row, column) in enumerate(patch):
+        patch = itertools.product(self.rows.values(), self.columns.items())
+        for index, (row, (offset, column)) in enumerate(patch):
             asm.mov(pixel, table + index * POINTER)
             value = unit.load(vec, pixel + channel, frame.x.type, inputs, plan.blocking.zero_point)
             if self.permutations and order:
                 self.permutations.apply(value, order)
-            if self._is_new(row, 1) and self._is_new(column, 2):
-                frame.prefetch_input(pixel + channel)
+            if self._is_new(row):
+                frame.prefetch_input(pixel, channel, max(self.columns) - offset, self.channel_step)
             for y, i in row:
                 for x, j in column:
                     tap = i * plan.piece[2] + j
@@ -154,7 +156,6 @@ class _Depthwise:
                         asm.release(held.pop(tap))
             asm.release(value)
 
-    def _is_new(self, pairs: list[tuple[int, int]], axis: int) -> bool:
-        """Whether an input is read by one of the last taps, and so by no tile before this one."""
-        stride = self.plan.blocking.axes[axis].stride
-        return math.prod(self.pieces) == 1 and any(tap + stride >= self.plan.piece[axis] for _, tap in pairs)
+    def _is_new(self, row: list[tuple[int, int]]) -> bool:
+        """Whether a row is read by one of the last taps, and so by no tile above this one."""
+        return any(tap + self.plan.blocking.axes[1].stride >= self.plan.piece[1] for _, tap in row)

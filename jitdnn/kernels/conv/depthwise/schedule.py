@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ....isa.lanewise import LaneUnit, holds
 from ...partition import Box, partition
 from ...target import Target, ceil_div
-from ..blocks import Block, Blocking, block_bytes, cut, even_parts, record, scaled
+from ..blocks import Block, Blocking, block_bytes, cut, even_parts, is_far_off, record, scaled
+from ..direct.schedule import estimate
 from ..frame import POINTER
 from ..method import Declined, Implementation, Method, Request
 from ..problem import Extent, Problem, Triple
@@ -15,9 +16,10 @@ from .code import Schedule, generate
 from .weights import DepthwisePacking
 
 _MOST_INPUTS = 8  # channels of a group
-_MOST_PRODUCTS, _MOST_POINTERS = 256, 96  # in one piece, which bound the code
+_MOST_PRODUCTS, _MOST_POINTERS = 400, 128  # in one piece, which bound the code
 _MOST_TAPS = 1 << 14  # which bound the tables
-_WIDEST_PIECE, _TALLEST_TILE = 32, 8
+_WIDEST_PIECE, _TALLEST_TILE = 49, 8
+_WIDEST_FAR_PATCH = 16  # the pixels of a wider one push each other out of L1 as they arrive
 _SPARE_REGISTERS = 2  # for the epilogue
 _LOAD_CYCLES = 1.0  # for an input, with its pointer and its trip from L2
 _WEIGHT_CYCLES = 0.4
@@ -26,7 +28,7 @@ _STORE_CYCLES, _RAGGED_STORE_CYCLES = 1.5, 4
 _TILE_OVERHEAD = 12  # cycles
 _STAGING_CYCLES = 6  # for a vector, in or out
 _SPLIT_PIXEL_CYCLES = 6  # where threads share a pixel's channels, they share lines and prefetchers' pages
-_WEIGHT_SHARE = 0.5  # of L1, for a block's weights
+_WEIGHT_SHARE = 0.5  # of L1, for a block's weights; of L2, if a second pass over the image would cost more
 _FEWEST_VECTORS = 4  # in a block, to spread the cost of its pointers; a staged block has no more
 _STAGED_SHARE = 0.125  # of L2, for a staged block
 
@@ -62,13 +64,14 @@ def _alive(axis: Extent, outputs: int, taps: int) -> int:
     return min(taps, (outputs - 1) * axis.stride // axis.dilation + 1)
 
 
-def _shapes(problem: Problem, packing: DepthwisePacking) -> Iterator[_Shape]:
+def _shapes(problem: Problem, target: Target, packing: DepthwisePacking) -> Iterator[_Shape]:
     unit, (_, down, across) = packing.unit, problem.axes
     vectors, permutes = packing.vectors(problem.w), max(packing.rounds, packing.outputs) > 1
     registers = unit.level.vector_registers - unit.temporaries - permutes - 1
     widening = (problem.x.type.size < problem.sums.size) * (not _stages_x(problem)) + bool(problem.zero_point)
     pieces = [(1, taps) for taps in _divisors(across.taps, _WIDEST_PIECE)[-2:]]
     pieces += [(taps, across.taps) for taps in _divisors(down.taps, _WIDEST_PIECE // across.taps)[1:]]
+    is_far = is_far_off(problem, target) and not _stages_x(problem)
     for rows, columns in pieces:
         count = problem.w.tap_count // (rows * columns)
         for height in _even_sizes(down.outputs, _TALLEST_TILE):
@@ -77,6 +80,8 @@ def _shapes(problem: Problem, packing: DepthwisePacking) -> Iterator[_Shape]:
                 alive = _alive(down, height, rows) * columns if height > 1 else _alive(across, width, columns)
                 products = outputs * rows * columns
                 if outputs + alive > registers or products > _MOST_PRODUCTS or patch > _MOST_POINTERS:
+                    continue
+                if is_far and width > 1 and _patch(across, width, columns) > _WIDEST_FAR_PATCH:
                     continue
                 operations = products * (1 + unit.temporaries) + patch * (widening + permutes)
                 piece = operations / 2 + patch * _LOAD_CYCLES + rows * columns * _WEIGHT_CYCLES
@@ -97,7 +102,8 @@ class _Model:
         tiles = [ceil_div(axis.outputs, size) for axis, size in zip(problem.axes, shape.tile, strict=True)]
         self.sides = [problem.batch, *tiles, packing.vectors(problem.w)]
         self.stagings = _stages_x(problem) + (not problem.out.channels_are_dense)
-        resident = 0 if self.stagings else int(_WEIGHT_SHARE * target.l1) // packing.vector_bytes(problem.w)
+        room = _WEIGHT_SHARE * (target.l2 if is_far_off(problem, target) else target.l1)
+        resident = 0 if self.stagings else int(room) // packing.vector_bytes(problem.w)
         self.most_vectors = max(resident, _FEWEST_VECTORS)
 
     def _staged_bytes(self, tiles: Sequence[int]) -> int:
@@ -148,7 +154,8 @@ def _model(problem: Problem, target: Target, packing: DepthwisePacking) -> _Mode
         return shape.cycles * math.prod(map(ceil_div, (axis.outputs for axis in problem.axes), shape.tile))
 
     models = (
-        _Model(problem, target, packing, shape) for shape in sorted(_shapes(problem, packing), key=cycles)
+        _Model(problem, target, packing, shape)
+        for shape in sorted(_shapes(problem, target, packing), key=cycles)
     )
     return next((model for model in models if model.fits()), None)
 
@@ -161,8 +168,11 @@ def _accept(request: Request) -> DepthwisePacking | Declined:
     if w.inputs > _MOST_INPUTS or not packing.groups or (w.groups == 1 and w.inputs * w.outputs > 1):
         most = min(_MOST_INPUTS, unit.lanes)
         return Declined(f"it is for several groups, each of at most {most} channels in and {unit.lanes} out")
-    if w.tap_count > _MOST_TAPS or not _model(problem, target, packing):
+    if w.tap_count > _MOST_TAPS or not (model := _model(problem, target, packing)):
         return Declined("the filter covers more than fits in scratch")
+    is_half_empty = w.inputs > w.outputs and 2 * packing.groups * w.outputs <= unit.lanes
+    if is_half_empty and (ratio := model.cycles(model.sides) / estimate(request)) > 1:
+        return Declined(f"it is estimated to take {ratio:.1f} times as long as direct")
     return packing
 
 

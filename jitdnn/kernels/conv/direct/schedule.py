@@ -87,6 +87,15 @@ class _Model:
         sums = staging_bytes(self.target.level, self.problem.sums, self.sums_box(window, outputs), columns)
         return window.size + self.stages_sums * sums
 
+    def _revisited_bytes(self, sides: Sequence[int]) -> int:
+        """With channels last, each group and tile of columns comes back to the same pixels' memory."""
+        problem, w = self.problem, self.problem.w
+        if self.streams or self.is_flat or not problem.out.channels_are_dense:
+            return 0
+        results = w.groups * w.outputs * problem.out.type.size * (w.groups * self.sides[-1] > 1)
+        others = (w.groups - 1) * w.inputs * problem.x.type.size * math.prod(a.stride for a in problem.axes)
+        return math.prod(self._outputs(sides)) * (results + others)
+
     def _largest_block(self) -> list[int]:
         """Shrinks the outermost axes first."""
         block, room = self.sides[1:-1], _BLOCK_SHARE * self.target.l2 * (1 + self.streams)
@@ -94,7 +103,8 @@ class _Model:
 
         def is_too_large() -> bool:
             size = self._bytes(block)
-            return size > self.target.scratch // 2 or (size > room and math.prod(block) > 2 * fewest)
+            is_cramped = size + self._revisited_bytes(block) > room and math.prod(block) > 2 * fewest
+            return size > self.target.scratch // 2 or is_cramped
 
         for axis in AXES:
             while block[axis] > 1 and is_too_large():
@@ -224,7 +234,9 @@ def _method(request: Request, packing: DirectPacking, threads: int) -> Method:
         bodies=tuple(body for body, _ in bodies),
         vectors=shape.vectors,
         unroll=1 if model.is_flat else 2 if shape.height * shape.vectors >= 16 else 4,
-        prefetches=model.streams and columns > shape.nr,
+        prefetches=model.streams
+        and columns > shape.nr
+        and math.prod(outputs) >= shape.vectors * shape.height,
         corrections_at=corrections_at if is_corrected else None,
         window=model.staged(window, blocks) if why_staged else None,
         sums=sums,

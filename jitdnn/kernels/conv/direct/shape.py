@@ -3,6 +3,7 @@
 These fix the order of the sums, so nothing here depends on the number of threads.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -17,7 +18,10 @@ from .window import Side, Window
 WIDTH = 3  # among images, depth, height and width
 
 _TALLEST = 14
-_L2_BYTES_PER_CYCLE = 32
+_L1_WAYS = 7  # that a tile's pixels may take
+_L2_BYTES_PER_CYCLE = 28
+_COPIED_BYTES_PER_CYCLE = 6
+_ROW_CYCLES = 2  # beside its stores: each pixel of the result starts on another line
 _LOAD_CYCLES = 0.04  # among tiles that keep the multipliers busy, fewer loads win
 _TILE_OVERHEAD, _TAP_OVERHEAD = 12, 3  # cycles
 _RAGGED_COST = 1.02  # of a narrower last tile: twice the code, and uneven shares for threads
@@ -88,9 +92,13 @@ class Shape:
         others = (i for i, axis in enumerate(all_axes(self.problem)) if axis.is_padded and i != self.lead)
         return self.bodies()[1] or tuple(others) != self.checks
 
+    @property
+    def is_crowded(self) -> bool:
+        apart = self.problem.x.all_strides[self.lead] * self.tiling.axis.stride
+        return apart % (PAGE // 2) == 0 and self.height > _L1_WAYS
+
     def why_staged(self) -> str | None:
         x, unit = self.problem.x, self.packing.unit
-        apart = x.all_strides[self.lead] * self.tiling.axis.stride
         reasons = {
             f"{unit.instruction} takes {unit.a_type.numpy_name}": x.type is not unit.a_type,
             "its channels are not side by side": not x.channels_are_dense,
@@ -98,8 +106,7 @@ class Shape:
             "its pixels are not side by side": self.packing.joined > 1
             and x.strides[-1] != self.packing.channels * x.type.size,
             "the tile reads its padding": self.reads_padding(),
-            "a tile's pixels would compete for the same sets of L1": apart % (PAGE // 2) == 0
-            and self.height > 7,
+            "a tile's pixels would compete for the same sets of L1": self.is_crowded,
         }
         return next((reason for reason, applies in reasons.items() if applies), None)
 
@@ -126,10 +133,15 @@ class Shape:
             if vectors * packing.panel_bytes(w) > target.l1 // 2:
                 step = max(step, vectors * packing.panel.panel_bytes(unit.depth) / _L2_BYTES_PER_CYCLE)
             step += _LOAD_CYCLES * (rows + 1.3 * vectors)
-            return taps * (steps * step + _TAP_OVERHEAD) + rows * vectors * unit.fold + _TILE_OVERHEAD
+            stores = rows * (vectors * unit.fold + _ROW_CYCLES)
+            return taps * (steps * step + _TAP_OVERHEAD) + stores + _TILE_OVERHEAD
 
         whole, edge = divmod(ceil_div(w.outputs, unit.columns), self.vectors)
         cycles = (whole * tile(self.vectors) + (tile(edge) if edge else 0)) / rows
+        x = self.problem.x
+        if self.is_crowded and x.channels_are_dense and x.type is unit.a_type:  # or it is staged anyway
+            pixels = math.prod(min(axis.stride, axis.taps) for axis in self.problem.axes)
+            cycles += pixels * w.inputs * x.type.size / _COPIED_BYTES_PER_CYCLE
         return cycles * (_RAGGED_COST if edge else 1) * (_CROSSWISE_COST if self.lead != WIDTH else 1)
 
 
@@ -141,7 +153,10 @@ def _shapes(problem: Problem, packing: DirectPacking) -> Iterator[Shape]:
         return
     for lead, axis in enumerate(axes):
         for vectors in range(1, min(needed, 6) + 1) if axis.outputs > 1 or lead == WIDTH else ():
-            yield Shape(problem, packing, lead, tiling(axis, min(unit.max_rows(vectors), _TALLEST)), vectors)
+            tallest = min(unit.max_rows(vectors), _TALLEST)
+            yield (shape := Shape(problem, packing, lead, tiling(axis, tallest), vectors))
+            if shape.is_crowded:
+                yield replace(shape, tiling=tiling(axis, _L1_WAYS))
 
 
 def choose(problem: Problem, packing: DirectPacking, target: Target) -> Shape:

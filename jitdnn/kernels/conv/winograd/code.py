@@ -85,8 +85,8 @@ class _Winograd:
                 value = vec.new()
                 asm.mov(pixel, table + (row * self.side + column) * POINTER)
                 convert.load(vec, value, pixel + channel, x.type, count, x.type.size)
-                if min(row, column) >= TAPS - 1:  # the rest is shared with earlier tiles
-                    frame.prefetch_input(pixel + channel)
+                if row >= TAPS - 1:  # the rest is shared with earlier tiles
+                    frame.prefetch_input(pixel, channel, self.side - 1 - column, vec.lanes * x.type.size)
                 return value
 
             def transform(count: int) -> None:
