@@ -190,9 +190,15 @@ class _Matmul:
                 self.depth.unless_first(lambda: tile.load(asm.gpr(self.partial_sums), plan.row_of_sums))
             with asm.scope():
                 a_at, b_at, depth = asm.gpr(source), asm.gpr(b), self.depth
+                batch, ahead = [Term(0, 0, range(height))], self._lookaheads(a_next, b_next)
                 if plan.stretches > 1:
                     depth = tile.multiply_in_stretches(a_at, b_at, plan.k, plan.stretches)
-                batch, ahead = [Term(0, 0, range(height))], self._lookaheads(a_next, b_next)
+                elif plan.out_ahead:
+                    start = Span(asm, height * plan.unroll * self.unit.depth)
+                    with asm.scope():
+                        below = self._rows_below(rest[-1], height, columns)
+                        tile.multiply(a_at, b_at, batch, start, plan.unroll, [*ahead, below])
+                    depth = Span(asm, plan.k - start.total)
                 tile.multiply(a_at, b_at, batch, depth, plan.unroll, ahead, backlog.work if backlog else None)
             if self.unit.in_tiles:
                 self.depth.unless_last(lambda: tile.store(asm.gpr(self.partial_sums), plan.row_of_sums))
@@ -217,6 +223,11 @@ class _Matmul:
             distance = plan.b_ahead * CACHE_LINE
             found.append(Lookahead(asm.gpr(b), range(0, distance, CACHE_LINE), distance))
         return found
+
+    def _rows_below(self, at: Mem, height: int, columns: int) -> Lookahead:
+        out, pointer = self.plan.epilogue.out, self.asm.gpr(at)
+        self.asm.advance(pointer, height * out.row_stride)
+        return Lookahead(pointer, range(0, columns * out.type.size, CACHE_LINE), out.row_stride)
 
     def _weights(self, columns: int) -> Weights:
         plan, unit, packing = self.plan, self.unit, self.plan.packing

@@ -20,6 +20,7 @@ _L2_BYTES_PER_CYCLE = 32
 _FAR_BYTES_PER_CYCLE = 12  # from L3 or memory
 _TILE_OVERHEAD = 12  # cycles
 _STREAMS = 16  # rows of B that the hardware prefetcher follows at once
+_LONGEST_SHORT_SUM = 256  # steps; after more, the wait for the result's lines no longer counts
 _FAR_STREAMS = 8  # that it takes to reach one core's bandwidth
 _B_SHARE, _FEW_ROWS_B_SHARE = 3 / 8, 1 / 4  # of L2, for a block of B
 
@@ -154,6 +155,9 @@ def schedule(problem: Problem, unit: DotUnit, target: Target) -> tuple[Schedule,
         packing = None if in_place else Packing(unit.b_type, unit.group, nr)
     if a.rows_are_dense and m * k * a.type.size > target.l2 // 4 and nc >= 2 * nr and problem.m >= MANY_ROWS:
         a_ahead = ceil_div(height, nc // nr)
+    out = problem.epilogue.out
+    out_is_far = problem.m >= MANY_ROWS and out.rows_are_dense and problem.m * n * out.type.size > target.l2
+    is_short = height * unroll * unit.depth <= k <= min(kc, _LONGEST_SHORT_SUM * unit.depth) and not unit.run
     chosen = Schedule(
         unit=unit,
         k=k,
@@ -173,6 +177,7 @@ def schedule(problem: Problem, unit: DotUnit, target: Target) -> tuple[Schedule,
         shortens=height > 1 and (problem.m >= MANY_ROWS or problem.m % height != 0),
         b_ahead=b_ahead,
         stretches=stretches,
+        out_ahead=out_is_far and is_short,
         a_ahead=a_ahead,
     )
     return chosen, cycles / (m * n)

@@ -39,6 +39,7 @@ class Schedule:
     overlaps: bool = False  # a tile is finished during the next one
     b_ahead: int = 0  # cache lines of B's next block to fetch in each pass of the inner loop
     stretches: int = 1  # of an uncut K, which are walked side by side
+    out_ahead: bool = False  # a tile's first steps fetch the result's rows for the tile below it
     a_ahead: int = 0  # rows of the next MR that each tile fetches
 
     @property

@@ -17,7 +17,7 @@ _SHARED_LINE_CYCLES = 30  # where two threads' columns meet, they may write to t
 
 
 def _interleaved_tiles(problem: Problem, plan: Schedule, target: Target) -> int:
-    """Where the batch's matrices share rows of memory, as groups and heads do, all pass a few rows in turn."""
+    """Matrices that share rows of memory, as groups and heads do, take turns on a few rows at a time."""
     pitches = [
         abs(pitch)
         for buffer, pitch in enumerate(problem.row_strides)

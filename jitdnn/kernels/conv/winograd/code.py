@@ -6,7 +6,7 @@
 
 V and M share scratch. A tile has one slot more than it has positions: V[p] is in slot p + 1, and M[p]
 goes to slot p, whose V has just been used and is still in the cache. The weights U pass once through
-each block, in order, and are prefetched a panel ahead.
+each block, in order, and are prefetched a panel ahead, in several streams: memory serves those faster.
 
 A transform goes down the columns into a square on the stack, then along its rows; it needs two registers
 for each of the m + 2 values at most. The products have all the vector registers.
@@ -20,7 +20,7 @@ from ....isa.operands import Gpr, Mem, Vec
 from ....isa.program import Program
 from ...epilogue import Matrix
 from ...nest import Span, at_most, fork, repeat, step
-from ...target import CACHE_LINE
+from ...target import CACHE_LINE, ceil_div
 from ...tile import Lookahead, Term, Tile, Weights
 from ..blocks import Blocking, Word
 from ..frame import POINTER, Frame, Place
@@ -39,7 +39,9 @@ class Schedule:
     slot: int  # bytes of one position of one tile
     heights: tuple[int, ...]  # of the products' register tiles, whose rows are Winograd's tiles
     unroll: int
-    lookahead: int  # bytes of the next panel to fetch in each pass of the inner loop
+    lookahead: (
+        int  # lines of the next panel to fetch in each pass of the inner loop, each from a stretch of it
+    )
 
     @property
     def tile_bytes(self) -> int:
@@ -122,7 +124,8 @@ class _Winograd:
                     with asm.when(left, "e", 1):  # the task may have only some of the panels
                         asm.mov(upcoming, weights)
                         asm.advance(upcoming, plan.position_bytes)
-                    ahead = [Lookahead(upcoming, range(0, plan.lookahead, CACHE_LINE), plan.lookahead)]
+                    stretch = ceil_div(panel_bytes, plan.lookahead * CACHE_LINE) * CACHE_LINE
+                    ahead = [Lookahead(upcoming, range(0, panel_bytes, stretch), CACHE_LINE)]
                 inputs, outputs = asm.gpr(slots), asm.gpr(columns)
                 for index, height in enumerate(plan.heights):
                     count = frame.nest.word(ROW_TILES + index)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from ....isa.dot import DotUnit, Fma
 from ....isa.types import F32
 from ...partition import Box, partition
-from ...target import CACHE_LINE, Target, ceil_div, round_up
+from ...target import CACHE_LINE, Target, ceil_div
 from ..blocks import Block, Blocking, block_bytes, cut, even_parts, pitch, record, scaled
 from ..direct.schedule import estimate
 from ..method import (
@@ -37,7 +37,7 @@ _BLOCK_SHARE = 0.25  # of L2, for a block's tiles; twice that if the weights onl
 _FEWEST_TILES, _MOST_TILES = 32, 64  # in a block, to spread the cost of its weights
 _MOST_COLUMNS = 1024  # in a block
 _TALLEST = 12  # register tile
-_UNROLL = 2
+_UNROLL = 4
 
 
 def _tallest(unit: DotUnit, vectors: int) -> int:
@@ -175,7 +175,7 @@ def _method(request: Request, packing: WinogradPacking, threads: int) -> Method:
         slot=model.slot,
         heights=heights,
         unroll=_UNROLL,
-        lookahead=model.streams * round_up(ceil_div(_UNROLL * packing.step, row_tiles), CACHE_LINE),
+        lookahead=model.streams * ceil_div(_UNROLL * packing.step, row_tiles * CACHE_LINE),
     )
     records = [
         [
