@@ -21,6 +21,7 @@ _L2_SHARE = 0.7
 _BLOCKED_PANEL_SHARE = 0.25  # of L2, for sums that wait between blocks
 _SORTED_PANEL_SHARE = 1 / 16  # of L2, for rows that are sorted by length and so lose their order
 _MOST_SORTED_ROWS = 4096
+_WIDE_ROW, _ORDERLY_ROWS = 8 * CACHE_LINE, 16
 _MOST_PANEL_ROWS = 1 << 16
 MOST_UNROLLED_INSTRUCTIONS = 1500  # which a cache of decoded instructions holds
 
@@ -36,6 +37,7 @@ _NARROW_ROW = 6.0  # extra, for a strip that takes just one line from each row o
 _PIECE = 4.0
 _UNSORTED_ROW = 20.0  # a mispredicted branch
 _MISALIGNED = 1.15  # B's address is not known, and a misaligned row straddles one more line
+_MISSES_WORTH_FETCHING = 0.15
 _MOST_PARTS_PER_THREAD = 4
 
 
@@ -87,6 +89,11 @@ def _passes(problem: Problem, pitch: int, target: Target) -> int:
     return max(1, PAGE // b.row_stride) if is_thin and problem.k * b.row_stride > target.l2 else 1
 
 
+def _streams(problem: Problem, pitch: int) -> bool:
+    """Whether a strip is whole rows, and so wide that their order in memory counts for more than branches."""
+    return pitch >= max(_WIDE_ROW, problem.n * problem.sums.size)
+
+
 def blockings(problem: Problem, profile: Profile, target: Target) -> Iterator[Blocking]:
     """The choices for a kernel that walks A by rows."""
     level, k = target.level, problem.k
@@ -94,7 +101,7 @@ def blockings(problem: Problem, profile: Profile, target: Target) -> Iterator[Bl
         pitch = Blocking(level, problem.sums, width, 0, 0).pitch
         room = target.l2 * _SORTED_PANEL_SHARE if profile.is_prepared else target.l1 / 2
         panel = even_block(_MOST_SORTED_ROWS, int(room // pitch), 16)
-        yield Blocking(level, problem.sums, width, 0, panel)
+        yield Blocking(level, problem.sums, width, 0, _ORDERLY_ROWS if _streams(problem, pitch) else panel)
         if 0 < k * pitch <= target.scratch - target.l2 // 2:
             yield Blocking(level, problem.sums, width, k, panel, _passes(problem, pitch, target))
         panel = min(int(target.l2 * _BLOCKED_PANEL_SHARE // pitch), _MOST_PANEL_ROWS) // 16 * 16
@@ -134,9 +141,8 @@ def weigh(problem: Problem, profile: Profile, target: Target, blocking: Blocking
         blocks = ceil_div(k, blocking.depth)
         pieces = m * blocks * -math.expm1(-entries / m / blocks)
         cycles += pieces * (_PIECE + lines * _WAITING_LINE) + (ceil_div(m, blocking.panel) - 1) * packing
-    return Schedule(
-        blocking, cycles, packing, far > 0.05 and b.rows_are_dense, is_far and blocking.pitch >= CACHE_LINE
-    )
+    prefetches_out = is_far and blocking.pitch >= CACHE_LINE and blocking.panel > _ORDERLY_ROWS
+    return Schedule(blocking, cycles, packing, far > _MISSES_WORTH_FETCHING and b.rows_are_dense, prefetches_out)
 
 
 def by_rows(problem: Problem, profile: Profile, target: Target) -> Schedule:
