@@ -1,4 +1,4 @@
-"""Copies operands into the order and type in which a tile reads them.
+"""Copies B into the order and type in which a tile reads it.
 
     packed B[panel, k // group, column in panel, k % group] = B[k, column]
 
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from ..isa.assembler import Assembler
 from ..isa.blocks import rule
 from ..isa.convert import load
-from ..isa.dot import DotUnit
 from ..isa.operands import Mem
 from ..isa.program import Program
 from ..isa.types import F32, Type
@@ -160,33 +159,3 @@ def widen_panel(
             asm.advance(writing, packing.step)
 
         depth.walk(packing.group, copy)
-
-
-def stage_rows(
-    asm: Assembler,
-    unit: DotUnit,
-    target: Mem,
-    staged: Matrix,
-    source: Mem,
-    a: Matrix,
-    rows: int | Mem,
-    depth: Span,
-) -> None:
-    """Copies the current block of K for some rows of A, making each row dense. `source` holds A's address."""
-    width = asm.level.vector_bytes // staged.type.size
-    with asm.scope():
-        from_row, to_row = asm.gpr(source), asm.pointer(target)
-        with asm.loop(rows):
-            reading, writing = asm.gpr(from_row), asm.gpr(to_row)
-
-            def copy(count: int) -> None:
-                with asm.scope():
-                    value = asm.vector()
-                    unit.stage_a(asm, value, reading + 0, a.type, count, a.column_stride)
-                    asm.vmovups(writing + 0, value)
-                asm.advance(reading, count * a.column_stride)
-                asm.advance(writing, asm.level.vector_bytes)
-
-            depth.walk(width, copy)
-            asm.advance(from_row, a.row_stride)
-            asm.advance(to_row, staged.row_stride)

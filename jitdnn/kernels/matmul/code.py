@@ -24,7 +24,8 @@ from ...isa.vector import Vectors
 from ..backlog import Backlog, finish_tiles
 from ..nest import Cursors, Nest, Span, each_width, fork, step
 from ..offset import corrected, write_corrections
-from ..pack import Packing, stage_rows
+from ..pack import Packing
+from ..stage import stage_rows
 from ..target import CACHE_LINE, ceil_div
 from ..tile import Lookahead, Term, Tile, Weights
 from .packer import column_stride, pack_block

@@ -10,6 +10,7 @@ from ...isa.blocks import rule
 from ...isa.dot import DotUnit
 from ..epilogue import Epilogue, Matrix
 from ..pack import Packing
+from ..stage import transposes
 from ..target import CACHE_LINE, PAGE, Target, ceil_div, even_block, round_up
 from .problem import Problem
 from .schedule import MANY_ROWS, NOMINAL_ROWS, Schedule
@@ -21,6 +22,9 @@ _FAR_BYTES_PER_CYCLE = 12  # from L3 or memory
 _TILE_OVERHEAD = 12  # cycles
 _STREAMS = 16  # rows of B that the hardware prefetcher follows at once
 _LONGEST_SHORT_SUM = 256  # steps; after more, the wait for the result's lines no longer counts
+_DEEPEST, _DEEPEST_TRANSPOSED = 4096, 128  # KC. A shallow block is wide, so A is copied fewer times.
+_NEAR_COLUMNS_BYTES = 32 << 10
+_COLUMN_CYCLES = 5  # to transpose one K value of a tile's rows
 _FAR_STREAMS = 8  # that it takes to reach one core's bandwidth
 _B_SHARE, _FEW_ROWS_B_SHARE = 3 / 8, 1 / 4  # of L2, for a block of B
 
@@ -39,6 +43,8 @@ def _stages_a(problem: Problem, unit: DotUnit) -> str | None:
     a = problem.a
     if a.type is not unit.a_type:
         return f"{unit.instruction} takes {unit.a_type.numpy_name}"
+    if problem.m > 1 and transposes(a, unit) and problem.k * min(a.column_stride, PAGE) > _NEAR_COLUMNS_BYTES:
+        return "its columns lie too far apart to stay in L1"
     return rule(unit.level, "vector load").refusal(unit.depth, a.type.size, a.column_stride)
 
 
@@ -106,7 +112,8 @@ def _cycles(problem: Problem, target: Target, shape: _Shape) -> float:
     elif isinstance(b, Matrix) and b_bytes > target.l1 * 2 and row_tiles > 1:
         cycles *= 1.15  # scattered rows are not prefetched, and may share cache sets
     if _stages_a(problem, unit):
-        cycles += m * k * (1.5 / unit.lanes if a.rows_are_dense else 1) * passes
+        copying = row_tiles * _COLUMN_CYCLES if transposes(a, unit) else m
+        cycles += k * (1.5 * m / unit.lanes if a.rows_are_dense else copying) * passes
     elif not a.rows_are_dense and m * k * a.type.size > target.l1:
         cycles += row_tiles * k * 3 * passes  # a line for every K value
     return cycles
@@ -130,7 +137,8 @@ def _blocking(problem: Problem, target: Target, shape: _Shape, row_tiles: int) -
         # B arrives about as fast as it is used. That overlaps best in pieces that pass through L1.
         return even_block(k, target.l1 // (3 if row_tiles < 4 else 1) // (nr * size), multiple), nr
     budget = int(target.l2 * (_B_SHARE if problem.m >= MANY_ROWS else _FEW_ROWS_B_SHARE))
-    kc = even_block(k, min(budget // (2 * nr * size), 4096), multiple)
+    deepest = _DEEPEST_TRANSPOSED if _stages_a(problem, unit) and transposes(problem.a, unit) else _DEEPEST
+    kc = even_block(k, min(budget // (2 * nr * size), deepest), multiple)
     return kc, even_block(n, budget // (kc * size), nr)
 
 

@@ -142,7 +142,9 @@ def weigh(problem: Problem, profile: Profile, target: Target, blocking: Blocking
         pieces = m * blocks * -math.expm1(-entries / m / blocks)
         cycles += pieces * (_PIECE + lines * _WAITING_LINE) + (ceil_div(m, blocking.panel) - 1) * packing
     prefetches_out = is_far and blocking.pitch >= CACHE_LINE and blocking.panel > _ORDERLY_ROWS
-    return Schedule(blocking, cycles, packing, far > _MISSES_WORTH_FETCHING and b.rows_are_dense, prefetches_out)
+    return Schedule(
+        blocking, cycles, packing, far > _MISSES_WORTH_FETCHING and b.rows_are_dense, prefetches_out
+    )
 
 
 def by_rows(problem: Problem, profile: Profile, target: Target) -> Schedule:

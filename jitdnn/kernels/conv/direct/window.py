@@ -23,7 +23,7 @@ from ....isa.operands import Mem
 from ....isa.shuffle import interleave
 from ...epilogue import Matrix
 from ...nest import Cursors, Span, at_most, each_count, fork, repeat, step
-from ...pack import stage_rows
+from ...stage import stage_rows
 from ...target import CACHE_LINE, ceil_div, round_up
 from ..problem import Extent, Image
 from ..staging import each_square
