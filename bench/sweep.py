@@ -8,7 +8,7 @@ from statistics import geometric_mean
 
 import jitdnn as jd
 from bench import flags, report
-from bench.suite import OURS, Problem, Suite, checked
+from bench.suite import Problem, Suite, checked
 from bench.suites import conv, matmul
 from jitdnn.cli.timing import fresh_process, race
 
@@ -49,7 +49,8 @@ def _conv(draw: random.Random, types: tuple[str, str, str]) -> Problem:
         groups = inputs = outputs
     inputs, outputs = (channels + -channels % groups for channels in (inputs, outputs))
     window = draw.choice([1, 1, 3, 3, 3, 5, 7]), draw.choice([1, 1, 2]), groups, draw.choice([1, 1, 1, 2, 8])
-    return conv.Layer(conv.Geometry(inputs, _size(draw, 4, 224), outputs, *window), [conv.in_onednn], types)
+    rivals = [conv.in_onednn, *[conv.in_onednn_f32] * (types == _BFLOAT16)]
+    return conv.Layer(conv.Geometry(inputs, _size(draw, 4, 224), outputs, *window), rivals, types)
 
 
 def problems(primitive: str, types: tuple[str, str, str], count: int, seed: int) -> Iterator[Problem]:
@@ -61,15 +62,14 @@ def problems(primitive: str, types: tuple[str, str, str], count: int, seed: int)
 
 
 def speedup(problem: Problem) -> float | None:
-    """Over oneDNN, if it has a kernel. Noise alone can make a cliff, so both sides are then timed again."""
-    contestants, best = checked(problem), [math.inf] * 2
-    if [contestant.name for contestant in contestants] != [OURS, "oneDNN"]:
-        return None
-    for _ in range(_MOST_RACES):
-        best = list(map(min, best, race([contestant.loop for contestant in contestants], _TURN_SECONDS)))
-        if best[1] / best[0] >= _CLIFF + 0.1:
+    """Over oneDNN's fastest kernel, if it has one. Noise can make a cliff, so all are then timed again."""
+    loops = [contestant.loop for contestant in checked(problem)]
+    best, ratio = [math.inf] * len(loops), None
+    for _ in range(_MOST_RACES if loops[1:] else 0):
+        best = list(map(min, best, race(loops, _TURN_SECONDS)))
+        if (ratio := min(best[1:]) / best[0]) >= _CLIFF + 0.1:
             break
-    return best[1] / best[0]
+    return ratio
 
 
 def _rows(counts: list[int], seed: int) -> Iterator[str]:
@@ -104,6 +104,7 @@ def main() -> None:
     method = (
         f"jitdnn's speed over oneDNN's, with constant weights and channels last, on shapes of "
         f"{_LEAST_WORK:,.0f} to {_MOST_WORK:,.0f} operations for which oneDNN has an optimised kernel. "
+        "For bfloat16 the rival is the faster of oneDNN's bfloat16 and float32. "
         f"Measured by `python -m bench.sweep --seed {arguments.seed}` on {jd.cpu().name}."
     )
     report.publish(arguments.docs, SUITE, "\n".join(lines) + f"\n\n{report.paragraph(method)}\n")

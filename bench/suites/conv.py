@@ -97,7 +97,7 @@ def in_onednn(geometry: Geometry, x: Array, w: Array, out: Array, name: str = "o
     return [Contestant(name, onednn.version(), loop, out)] if loop else []
 
 
-def _onednn_f32(geometry: Geometry, x: Array, w: Array, out: Array) -> list[Contestant]:
+def in_onednn_f32(geometry: Geometry, x: Array, w: Array, out: Array) -> list[Contestant]:
     x, out = (aligned(array.transpose(_LAST).astype(np.float32)).transpose(_FIRST) for array in (x, out))
     return in_onednn(geometry, x, w.astype(np.float32), out, "oneDNN f32")
 
@@ -157,7 +157,7 @@ SUITES = [
             f"conv-{name}",
             f"{title} convolution",
             _PACKED + _WIDENED,
-            [Layer(each, [in_onednn, _onednn_f32], (name,) * 3) for each in LAYERS],
+            [Layer(each, [in_onednn, in_onednn_f32], (name,) * 3) for each in LAYERS],
         )
         for name, title in (("bf16", "bfloat16"), ("f16", "float16"))
     ),

@@ -6,6 +6,7 @@ A primitive supplies one function, `bind`, that checks its arguments and returns
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from .stored import Stored
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 Detour = Callable[..., Array | None]
+
+_LARGEST_RESULT = 1 << 40  # bytes; a plan lists its tasks, so it grows with the result
 
 
 @dataclass
@@ -68,6 +71,10 @@ class Call:
     def plan(self, out: Array | None) -> Plan:
         if self.level is REFERENCE:
             return Plan(REFERENCE, None, (), _why_reference)
+        if math.prod(self.shape) * self.type.size > _LARGEST_RESULT:
+            raise ValueError(
+                f"a result of shape {self.shape} is past the limit of {_LARGEST_RESULT >> 40} TiB"
+            )
         result = Layout.contiguous(self.type, self.shape) if out is None else Layout.of(out)
         return plans.get((self.planner, self.key, result), lambda: self.planner(*self.key, result))
 
