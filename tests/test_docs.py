@@ -29,7 +29,7 @@ def test_the_code_runs(page, make_runnable, monkeypatch, tmp_path):
     monkeypatch.setattr(machine(), "threads", machine().threads)  # to put it back afterwards
     for level in LEVELS:
         make_runnable(level.name)
-    names = {}
+    names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
         exec(compile(block, page, "exec"), names)
     script = "".join(blocks(page, "sh")).replace("\\\n", " ")

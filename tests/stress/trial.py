@@ -31,12 +31,16 @@ SHARES = {  # how often each kind of case is drawn
 }
 
 
+def draw_case(draw):
+    (kind,) = draw.choices(list(SHARES), SHARES.values())
+    return kind(draw)
+
+
 def try_seed(seed, levels, is_emulated=False):
     draw = Draw(seed, is_emulated)
-    (kind,) = draw.choices(list(SHARES), SHARES.values())
     isa, threads = levels[int(draw.random() * len(levels))], draw.choice([1, 1, 2, 2, 3, 4, 7, 16])
     with ExitStack() as changes, np.errstate(all="ignore"):
-        case = kind(draw)
+        case = draw_case(draw)
         # Half of the cases are planned for other machines, on which small problems get blocks and threads.
         if draw.chance(0.5):
             l1, l2 = draw.choice([(16, 256), (16, 256), (32, 512), (48, 2048)])

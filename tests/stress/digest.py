@@ -1,0 +1,25 @@
+"""Print a hash of each random case's code and tasks, on every level. A refactor changes none."""
+
+import hashlib
+
+import numpy as np
+
+import jitdnn as jd
+from jitdnn.isa.levels import LEVELS
+from tests.stress.draw import Draw
+from tests.stress.trial import draw_case
+
+_CASES = 2000
+
+
+def describe(seed):
+    isa = LEVELS[seed % len(LEVELS)].name
+    call = draw_case(Draw(seed)).bound(isa=isa, threads=1 + seed % 3)
+    function = getattr(jd, getattr(call.func, "__name__", ""), call.func)  # some cases wrap theirs
+    plan = jd.plan(function, *call.args, **call.keywords)
+    return f"{seed} {plan.impl} {hashlib.sha256(plan.code + repr(plan._shares).encode()).hexdigest()[:16]}"
+
+
+if __name__ == "__main__":
+    with np.errstate(all="ignore"):
+        print(*map(describe, range(_CASES)), sep="\n")
