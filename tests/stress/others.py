@@ -99,7 +99,9 @@ def _dirty(draw, shape, dtype):
     """A `Blocked` with any bits in its padding."""
     tag = _tag(draw, len(shape))
     physical = jd.reorder(np.zeros(shape, dtype), tag, isa="reference").data.shape
-    return jd.Blocked(draw.bits(physical, dtype, is_dense=True), shape, tag)
+    data = draw.bits(physical, dtype, is_dense=True)
+    data.flags.writeable = True
+    return jd.Blocked(data, shape, tag)
 
 
 def reorder(draw):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ..nest import task_record
-from ..partition import Box, partition
+from ..partition import SHARED_WEIGHTS_COST, Box, partition
 from ..target import PAGE, Target, ceil_div
 from .code import column_strides
 from .problem import Problem
@@ -40,15 +40,15 @@ def shares(problem: Problem, plan: Schedule, target: Target, threads: int) -> Sh
     a_cycles = height * plan.k * plan.a.type.size / _BYTES_PER_CYCLE
     b_cycles = plan.nr * plan.k * unit.b_type.size / _BYTES_PER_CYCLE * (2 if plan.packs_b else 1)
 
+    rereads_b = not plan.packs_b and plan.k * plan.n * unit.b_type.size > target.l1
     most_row_tiles = min(plan.most_row_tiles(target) or row_tiles, _interleaved_tiles(problem, plan, target))
 
     def cost(sides: Sequence[int]) -> float:
         *batch, rows, columns = sides
         passes = ceil_div(columns * plan.nr, plan.nc)
         edges = height * _SHARED_LINE_CYCLES if columns < column_tiles and columns * plan.nr < plan.nc else 0
-        return math.prod(batch) * (
-            rows * (columns * tile_cycles + passes * a_cycles + edges) + columns * b_cycles
-        )
+        products = columns * tile_cycles * (SHARED_WEIGHTS_COST if rereads_b and rows < row_tiles else 1)
+        return math.prod(batch) * (rows * (products + passes * a_cycles + edges) + columns * b_cycles)
 
     def tasks(box: Box) -> Iterator[list[int]]:
         *batch, all_rows, columns = box

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ....isa.dot import WordDot
 from ....isa.types import S16
 from ...nest import Axis, task_record
-from ...partition import Box, partition
+from ...partition import SHARED_WEIGHTS_COST, Box, partition
 from ...target import CACHE_LINE, Target, ceil_div, round_up
 from ..blocks import Staged, even_parts, scaled, staging_bytes
 from ..method import (
@@ -116,6 +116,8 @@ class _Model:
         blocks = math.prod(map(ceil_div, box, self.largest))
         weight_bytes = tiles * self.shape.vectors * self.packing.panel_bytes(problem.w)
         products = overlapped(math.prod(box) * tiles * self.tile_cycles, weight_bytes, blocks, self.target)
+        if box != self.sides[1:-1] and weight_bytes > self.target.l1:
+            products *= SHARED_WEIGHTS_COST
         pixels = math.prod(axis.span(n) for axis, n in zip(self.axes, self._outputs(box), strict=True))
         pixels = min(pixels, math.prod(self._outputs(box)) * problem.w.tap_count)
         reading = pixels * problem.w.inputs * problem.x.type.size / _BYTES_PER_CYCLE
