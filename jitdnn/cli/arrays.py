@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Make = Callable[[Shape, np.dtype[Any]], Array]  # a placeholder, or a sample
 
 SIGNIFICAND_BITS = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
 
@@ -24,6 +26,13 @@ class Tolerance:
 
     absolute: float = 0.0
     relative: float = 0.0
+
+    @classmethod
+    def last_place(cls, result: np.dtype[Any], absolute: float = 0.0, relative: float = 0.0) -> Tolerance:
+        """One unit of the result's last place, beside any other error."""
+        if result.kind in "iu":
+            return cls(absolute + 1, relative)
+        return cls(absolute, relative + 2.0 ** (1 - SIGNIFICAND_BITS[result.name]))
 
 
 def placeholder(shape: Shape, dtype: np.dtype[Any], is_writable: bool = False) -> Array:

@@ -27,6 +27,10 @@ def add_isa_flag(add: Callable[..., object]) -> None:
     add("--isa", metavar="LEVEL", help="the CPU level to generate for; `jitdnn probe` lists them")
 
 
+def add_post_ops_flag(add: Callable[..., object]) -> None:
+    add("--post-ops", "--post_ops", type=_post_ops, default=(), metavar="LIST", help="as in add,clip:0:6")
+
+
 def add_product_flags(parser: argparse.ArgumentParser) -> None:
     """The keywords of a sum of products, such as matmul's."""
     add = parser.add_argument_group("types and arithmetic").add_argument
@@ -47,7 +51,18 @@ def add_product_flags(parser: argparse.ArgumentParser) -> None:
     add("--zero-point", "--zero_point", type=int, metavar="N", help="subtract N from an integer input")
     add("--scale", type=_scale, metavar="X|per-column", help="multiply the sums")
     add("--bias", action="store_true", help="add one value per column")
-    add("--post-ops", "--post_ops", type=_post_ops, default=(), metavar="LIST", help="as in add,clip:0:6")
+    add_post_ops_flag(add)
+
+
+def result_type(*named: np.dtype[Any] | None) -> np.dtype[Any] | None:
+    """That of `--types` or of `--dtype`."""
+    if len(results := {dtype for dtype in named if dtype is not None}) > 1:
+        raise ValueError("--types and --dtype name different result types")
+    return results.pop() if results else None
+
+
+def spelled(op: PostOp) -> str:
+    return op if isinstance(op, str) else ":".join([op[0], *(f"{number:g}" for number in op[1:])])
 
 
 def dtype_named(name: str) -> np.dtype[Any]:

@@ -66,13 +66,15 @@ def most_packed(level: Level, stored: Type, wanted: Type) -> int:
     return level.vector_bytes // (wanted.size if 2 * wanted.size == lane else lane)
 
 
+def leaves_copies(level: Level, wanted: Type, stored: Type) -> bool:
+    """Whether `load_packed` may leave anything but zeros after the elements, as AVX2's packs do."""
+    return stored is not wanted and not level.evex
+
+
 def load_packed(
     asm: Assembler, target: Vec, wanted: Type, source: Mem, stored: Type, count: int, stride: int
 ) -> None:
-    """Loads `count` elements as `wanted` ones, side by side.
-
-    The rest of the register is cleared, unless AVX2 has narrowed them: its packs leave copies there.
-    """
+    """Loads `count` elements as `wanted` ones, side by side."""
     if stored is wanted or wanted is S16:
         load_elements(asm, target, source, stored.size, count, stride)
         if stored is not wanted:

@@ -16,6 +16,11 @@ class Level:
         return "avx512f" in self.features
 
     @property
+    def masks_bytes(self) -> bool:
+        """Whether one store can write any choice of a register's bytes."""
+        return "avx512bw" in self.features
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.evex else 32
 

@@ -30,3 +30,8 @@ S8 = Type("s8", "int8", 1, (-128, 127))
 U8 = Type("u8", "uint8", 1, (0, 255))
 
 TYPES = (F64, F32, F16, BF16, S32, S8, U8)
+
+
+def float_lanes(stored: Type) -> Type:
+    """The type in which values of this one are worked on."""
+    return F64 if stored is F64 else F32

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..isa import convert
 from ..isa.blocks import TILE_STORE
-from ..isa.dot import Amx, DotUnit
+from ..isa.dot import DotUnit, TileUnit
 from ..isa.operands import Gpr, Mem, Vec
 from ..isa.types import F32, Type
 from ..isa.vector import Vectors
@@ -68,7 +68,7 @@ class Epilogue:
 
     def is_plain(self, unit: DotUnit, columns: int) -> bool:
         """Whether tile registers can be stored straight into the result."""
-        assert isinstance(unit, Amx)
+        assert isinstance(unit, TileUnit)
         out, size = self.out, unit.sum_type.size
         refusal = TILE_STORE.refusal(columns, size, out.column_stride, unit.width * size)
         return not self.chain and out.type is unit.sum_type and not refusal

@@ -9,7 +9,7 @@ so the result is exact whenever it fits.
 
 from dataclasses import replace
 
-from ..isa.dot import DotUnit, Vnni
+from ..isa.dot import DotUnit, TileUnit
 from ..isa.operands import Mem
 from ..isa.types import S32
 from ..isa.vector import Vectors
@@ -30,8 +30,8 @@ def write_corrections(
 ) -> None:
     """Adds `factor` times the column sums of the current block of K. `target` and `b` hold addresses."""
     asm = vec.asm
-    if unit.in_tiles:  # the tile registers have other shapes, and the vector unit reads the same packing
-        unit = Vnni(unit.level, Vnni.partner(unit.b_type), unit.b_type, S32)
+    if isinstance(unit, TileUnit):  # its registers are set to other shapes
+        unit = unit.in_vectors()
     ones = asm.constant((1).to_bytes(unit.a_type.size, "little") * (vec.bytes // unit.a_type.size))
     with asm.scope():
         tile = Tile(vec, unit, 1, Matrix(unit.a_type, 0, 0), weights)

@@ -20,7 +20,7 @@ from ..isa.levels import Level
 from ..isa.operands import Gpr, Mem, Vec
 from ..isa.program import Program
 from ..isa.shuffle import across_lanes
-from ..isa.types import F32, F64, Type
+from ..isa.types import Type, float_lanes
 from ..isa.vector import EXPONENT_BIAS, FRACTION_BITS, Vectors
 from . import exponentials
 from .nest import Axis, Cursors, Nest, each_width, fork, merge_axes, repeat, step, task_record
@@ -57,7 +57,7 @@ class Schedule:
 
     @property
     def lane_type(self) -> Type:
-        return F64 if self.types[0] is F64 else F32
+        return float_lanes(self.types[0])
 
     @property
     def lanes(self) -> int:

@@ -158,11 +158,11 @@ def dispatcher(
     return entry.fast_entry(general_path, known) if machine().levels else general_path
 
 
-def deferred(module: str, name: str) -> Callable[..., Call]:
+def deferred(module: str, name: str, *first: object) -> Callable[..., Call]:
     """A `bind` whose module, with its generators, is loaded only when it is first called."""
 
     def bind(*args: object) -> Call:
-        call: Call = getattr(import_module(module), name)(*args)
+        call: Call = getattr(import_module(module), name)(*first, *args)
         return call
 
     return bind

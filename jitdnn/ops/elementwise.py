@@ -6,25 +6,16 @@ flushes subnormal inputs, and results that are subnormal after rounding, to a ze
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy.typing as npt
 
 from .arrays import Array
-from .call import Call, LazyDispatcher, planned_by
+from .call import LazyDispatcher, deferred, planned_by
 from .postops import PostOps
 
-
-def _binder(name: str, *first: str) -> Callable[..., Call]:
-    def bind(*arguments: object) -> Call:
-        from . import elementwise_call  # it brings the generators, which `import jitdnn` can do without
-
-        call: Call = getattr(elementwise_call, name)(*first, *arguments)
-        return call
-
-    return bind
-
-
+_binder = partial(deferred, f"{__name__}_call")  # the generators, which `import jitdnn` can do without
 _bind_fma, _bind_cast, _bind_eltwise = map(_binder, ("fma", "cast", "eltwise"))
 _bind_fmin, _bind_fmax = (_binder("extreme", name) for name in ("fmin", "fmax"))
 _bind_abs, _bind_neg, _bind_exp2 = (_binder("unary", name) for name in ("abs", "neg", "exp2"))

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..isa.dot import Amx, Bf16Dot, DotUnit, Fma, HalfFma, Vnni, WordDot
+from ..isa.dot import Amx, Bf16Dot, DotUnit, HalfFma, Vnni, widening_unit
 from ..isa.levels import AMX, AMX_FP16, AVX2_VNNI, AVX512, AVX512_BF16, AVX512_FP16, AVX512_VNNI, Level
-from ..isa.types import BF16, F16, F32, F64, S8, S16, S32, U8, Type
+from ..isa.types import BF16, F16, F32, F64, S8, S32, U8, Type
 from .machine import machine
 
 _FPMATH = {name: name for name in ("strict", "bf16", "f16", "any")}
@@ -77,7 +77,7 @@ class Precision:
             yield self._tiles(Amx(level, a, b, sums), size, [])
             needed = AVX512_VNNI if level.evex else AVX2_VNNI
             yield Verdict(Vnni(level, Vnni.partner(b), b, sums), self._level_objections(needed))
-            yield Verdict(WordDot(level, S16, b, sums), [])
+            yield Verdict(widening_unit(level, b, sums), [])
             return
         is_bf16, is_f16 = {a, b} <= {F32, BF16}, {a, b} <= {F32, F16}
         if is_bf16:
@@ -96,7 +96,7 @@ class Precision:
         if is_bf16:
             objections = self._level_objections(AVX512_BF16) + self._operand_objections(a, b, BF16, size)
             yield Verdict(Bf16Dot(level, BF16, BF16, sums), objections)
-        yield Verdict(Fma(level, sums, sums, sums), [])
+        yield Verdict(widening_unit(level, b, sums), [])
 
     def _level_objections(self, needed: Level) -> list[str]:
         if needed.features <= self.level.features:

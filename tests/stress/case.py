@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from jitdnn.cli.arrays import SIGNIFICAND_BITS, Tolerance, mismatch, poisoned_like
+from jitdnn.cli.arrays import Tolerance, mismatch, poisoned_like
 
 
 @dataclass
@@ -64,10 +64,7 @@ class Case:
         absolute, relative = self.error.absolute, self.error.relative
         if not (absolute or relative):
             return self.error
-        if dtype.kind in "iu":
-            return Tolerance(absolute + 1, relative)
-        least = 2.0**-24 if dtype == np.float16 else 0
-        return Tolerance(absolute + least, relative + 2.0 ** (1 - SIGNIFICAND_BITS[dtype.name]))
+        return Tolerance.last_place(dtype, absolute + 2.0**-24 * (dtype == np.float16), relative)
 
 
 def _describe(value):

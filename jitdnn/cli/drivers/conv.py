@@ -12,14 +12,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import jitdnn as jd
-from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Shape, Tolerance, placeholder, sample
+from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Make, Shape, Tolerance, placeholder, sample
 from jitdnn.cli.case import Case, Trial, split_name
 from jitdnn.cli.drivers.conv_descriptor import Descriptor
 from jitdnn.cli.drivers.product import Product
 from jitdnn.cli.flags import add_product_flags, positive_integer, short_name
 from jitdnn.cli.memory import require_memory
-
-Make = Callable[[Shape, np.dtype[Any]], Array]
 
 _WINOGRAD_ERROR = 2e-5  # of the largest sum
 _LEAST_LARGEST_SUM = 4  # the operands make sums of about 1, which a post-op may hide
@@ -129,8 +127,7 @@ class ConvCase(Case):
             "channels_last": self._channels_last,
             "algorithm": self._algorithm,
         }
-        arrays = [make(self._result, product.post_op_type()) for _ in range(product.post_arg_count())]
-        return keywords, {"post_args": arrays} if arrays else {}
+        return keywords, product.post_args(self._result, make)
 
     def _call(
         self, x: Array, w: Array, keywords: dict[str, Any], post_args: dict[str, Any]

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 import jitdnn as jd
-from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Shape, Tolerance, placeholder, sample
+from jitdnn.cli.arrays import Array, Make, Tolerance, placeholder, sample
 from jitdnn.cli.case import Case, Trial, read_shape, split_name
-from jitdnn.cli.flags import _post_ops, add_isa_flag, dtype_named, short_name
+from jitdnn.cli.flags import add_isa_flag, add_post_ops_flag, dtype_named, result_type, short_name, spelled
 
 _REFERENCE_BYTES = 120  # for each element: the reference holds a dozen float64 arrays
 _POST_OP_ERROR = 1e-5
@@ -56,20 +56,17 @@ class ElementwiseCase(Case):
         self.descriptor, self.name = split_name(text)
         shapes = list(map(read_shape, self.descriptor.split(":")))
         count, types = self._count_operands(flags), list(flags.types)
-        named = types.pop() if len(types) == count + 1 else None, flags.dtype
-        results = {dtype for dtype in named if dtype is not None}
-        if len(results) > 1:
-            raise ValueError("--types and --dtype name different result types")
+        result = result_type(types.pop() if len(types) == count + 1 else None, flags.dtype)
         for what, given in (("shapes", shapes), ("types", types)):
             if len(given) not in (1, count):
                 raise ValueError(f"{self.function} has {count} operands here, but got {len(given)} {what}")
-        self.types = ":".join(map(short_name, [*types, *results]))
+        self.types = ":".join(map(short_name, types if result is None else [*types, result]))
         self._operands = list(
             zip(shapes * (count // len(shapes)), types * (count // len(types)), strict=True)
         )
         self._options: dict[str, Any] = {name: True for name in self.modifiers if getattr(flags, name)}
         self.notes = [*self._options, *[f"isa={flags.isa}"] * (flags.isa is not None)]
-        self._options |= {"dtype": next(iter(results), None), "isa": flags.isa, "threads": flags.threads}
+        self._options |= {"dtype": result, "isa": flags.isa, "threads": flags.threads}
         self.operations = math.prod(np.broadcast_shapes(*shapes))
 
     def plan(self) -> jd.Plan:
@@ -96,7 +93,7 @@ class ElementwiseCase(Case):
     def _count_operands(self, flags: argparse.Namespace) -> int:
         return self.arity
 
-    def _arguments(self, make: Callable[[Shape, np.dtype[Any]], Array]) -> tuple[list[Any], dict[str, Any]]:
+    def _arguments(self, make: Make) -> tuple[list[Any], dict[str, Any]]:
         return [make(shape, dtype) for shape, dtype in self._operands], self._options
 
     def _tolerance(self, result: np.dtype[Any]) -> Tolerance:
@@ -131,13 +128,10 @@ class Exp2Case(ElementwiseCase):
     function = "exp2"
 
     def _tolerance(self, result: np.dtype[Any]) -> Tolerance:
-        """One unit in the last place."""
-        if result.kind in "iu":
-            return Tolerance(absolute=1)
-        return Tolerance(relative=2.0 ** (1 - SIGNIFICAND_BITS[result.name]))
+        return Tolerance.last_place(result)
 
 
-class EltwiseCase(Exp2Case):
+class EltwiseCase(ElementwiseCase):
     """The operands after the first are the arrays of "add" and "mul"."""
 
     function, modifiers = "eltwise", ()
@@ -145,25 +139,22 @@ class EltwiseCase(Exp2Case):
     @classmethod
     def add_flags(cls, parser: argparse.ArgumentParser) -> None:
         super().add_flags(parser)
-        parser.add_argument(
-            "--post-ops", "--post_ops", type=_post_ops, default=(), metavar="LIST", help="as in add,clip:0:6"
-        )
+        add_post_ops_flag(parser.add_argument)
 
     def __init__(self, text: str, flags: argparse.Namespace) -> None:
         super().__init__(text, flags)
         self._post_ops = list(flags.post_ops)
-        self.notes += [op if isinstance(op, str) else ":".join(map(str, op)) for op in self._post_ops]
+        self.notes += map(spelled, self._post_ops)
 
     def _count_operands(self, flags: argparse.Namespace) -> int:
         return 1 + sum(op in ("add", "mul") for op in flags.post_ops)
 
-    def _arguments(self, make: Callable[[Shape, np.dtype[Any]], Array]) -> tuple[list[Any], dict[str, Any]]:
+    def _arguments(self, make: Make) -> tuple[list[Any], dict[str, Any]]:
         (x, *arrays), options = super()._arguments(make)
         return [x, self._post_ops], {**options, "post_args": arrays}
 
     def _tolerance(self, result: np.dtype[Any]) -> Tolerance:
-        rounding = super()._tolerance(result)
-        return Tolerance(rounding.absolute + _POST_OP_ERROR, rounding.relative + _POST_OP_ERROR)
+        return Tolerance.last_place(result, _POST_OP_ERROR, _POST_OP_ERROR)
 
 
 ELEMENTWISE_CASES: dict[str, type[Case]] = {

@@ -12,12 +12,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 import jitdnn as jd
-from jitdnn.cli.arrays import Array, Shape, Tolerance, placeholder, sample
+from jitdnn.cli.arrays import Array, Make, Shape, Tolerance, placeholder, sample
 from jitdnn.cli.case import Case, Trial, read_shape, split_name
 from jitdnn.cli.flags import add_isa_flag, dtype_named, short_name
 from jitdnn.ops.layout import tags
-
-Make = Callable[[Shape, np.dtype[Any]], Array]
 
 _REFERENCE_BYTES = 64  # for each element
 _WIDTHS = re.compile(r"[0-9]{1,9}(:[0-9]{1,9})?")

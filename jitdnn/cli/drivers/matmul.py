@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import jitdnn as jd
-from jitdnn.cli.arrays import Array, Shape, placeholder, sample
+from jitdnn.cli.arrays import Array, Make, Shape, placeholder, sample
 from jitdnn.cli.case import Case, Trial, split_name
 from jitdnn.cli.drivers.product import Product
 from jitdnn.cli.flags import add_product_flags, short_name
@@ -111,13 +111,9 @@ class MatmulCase(Case):
             b.swapaxes(-1, -2) if "b" in self._transposed else b,
         )
 
-    def _options(
-        self, make: Callable[[Shape, np.dtype[Any]], Array]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _options(self, make: Make) -> tuple[dict[str, Any], dict[str, Any]]:
         """The keywords that are given when preparing, and those that are given at each call."""
-        product = self._product
-        arrays = [make(self._result, product.post_op_type()) for _ in range(product.post_arg_count())]
-        return product.keywords(self._result[-1], make), {"post_args": arrays} if arrays else {}
+        return self._product.keywords(self._result[-1], make), self._product.post_args(self._result, make)
 
     def _call(
         self, a: Array, b: Array, keywords: dict[str, Any], post_args: dict[str, Any]

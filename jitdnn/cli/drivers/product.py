@@ -7,14 +7,13 @@ the order of summation does not matter, and a single lost term shows, however lo
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Shape, Tolerance, sample
-from jitdnn.cli.flags import PostOp, short_name
+from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Make, Shape, Tolerance, sample
+from jitdnn.cli.flags import PostOp, result_type, short_name, spelled
 from jitdnn.cli.timing import wait_for_idle_threads
 from jitdnn.ops.peak import measure_peak
 
@@ -29,10 +28,7 @@ class Product:
     def __init__(self, flags: argparse.Namespace) -> None:
         self.a_type: np.dtype[Any] = flags.types[0]
         self.b_type: np.dtype[Any] = flags.types[1]
-        results = {dtype for dtype in (flags.types[2], flags.dtype) if dtype is not None}
-        if len(results) > 1:
-            raise ValueError("--types and --dtype name different result types")
-        self.result_type: np.dtype[Any] | None = results.pop() if results else None
+        self.result_type = result_type(flags.types[2], flags.dtype)
         self.bias: bool = flags.bias
         self.scale: float | str | None = flags.scale
         self.post_ops: tuple[PostOp, ...] = flags.post_ops
@@ -51,13 +47,10 @@ class Product:
 
     def notes(self) -> list[str]:
         values = _given(**self.modes, zero_point=self.zero_point, scale=self.scale)
-        steps = [
-            op if isinstance(op, str) else ":".join([op[0], *(f"{x:g}" for x in op[1:])])
-            for op in self.post_ops
-        ]
+        steps = list(map(spelled, self.post_ops))
         return [f"{name}={value}" for name, value in values.items()] + ["bias"] * self.bias + steps
 
-    def keywords(self, columns: int, make: Callable[[Shape, np.dtype[Any]], Array]) -> dict[str, Any]:
+    def keywords(self, columns: int, make: Make) -> dict[str, Any]:
         """The options that a prepared primitive takes, with their arrays from `make`."""
         return _given(
             dtype=self.result_type,
@@ -68,6 +61,11 @@ class Product:
             threads=self.threads,
             **self.modes,
         )
+
+    def post_args(self, result: Shape, make: Make) -> dict[str, Any]:
+        """The keywords of each call."""
+        arrays = [make(result, self.post_op_type()) for _ in range(self.post_arg_count())]
+        return {"post_args": arrays} if arrays else {}
 
     def post_arg_count(self) -> int:
         return sum(op in _TAKE_AN_ARRAY for op in self.post_ops)
@@ -99,9 +97,7 @@ class Product:
             return Tolerance()
         largest = float(np.abs(expected, dtype=np.float64).max(initial=1, where=np.isfinite(expected)))
         noise = _POST_OP_ULPS * float(np.finfo(self.float_type()).eps) * largest
-        if expected.dtype.kind in "iu":
-            return Tolerance(absolute=noise + 1)
-        return Tolerance(absolute=noise, relative=2.0 ** (1 - SIGNIFICAND_BITS[expected.dtype.name]))
+        return Tolerance.last_place(expected.dtype, noise)
 
     def peak(self, threads: int) -> float | None:
         return _peak(self.a_type, self.b_type, threads, **self.modes)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import jitdnn as jd
-from jitdnn.cli.arrays import Array, Shape, placeholder, sample
+from jitdnn.cli.arrays import Array, Make, Shape, placeholder, sample
 from jitdnn.cli.case import Case, Trial, split_name
 from jitdnn.cli.drivers import sparse_pattern as patterns
 from jitdnn.cli.drivers.product import Product
@@ -24,7 +24,6 @@ from jitdnn.ops.sparse.formats import Compressed
 
 _DESCRIPTOR = re.compile(":".join([r"([0-9]{1,9})x([0-9]{1,9})"] * 2))
 
-Make = Callable[[Shape, np.dtype[Any]], Array]
 Keywords = dict[str, Any]
 
 
@@ -148,9 +147,7 @@ class SparseCase(Case):
 
     def _options(self, make: Make) -> tuple[Keywords, Keywords]:
         """Those of a prepared primitive, and those of each call."""
-        count, dtype = self._product.post_arg_count(), self._product.post_op_type()
-        post_args = {"post_args": [make(self._result, dtype) for _ in range(count)]} if count else {}
-        return self._product.keywords(self._result[1], make), post_args
+        return self._product.keywords(self._result[1], make), self._product.post_args(self._result, make)
 
     def _call(
         self, operands: list[Any], keywords: Keywords, post_args: Keywords

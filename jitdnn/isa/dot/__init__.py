@@ -1,8 +1,26 @@
 """Dot units: one multiply-accumulate step, described so that a tile is written once for all of them."""
 
+from ..levels import Level
+from ..types import S16, Type
 from .amx import Amx
 from .floats import Bf16Dot, Fma, HalfFma
 from .integers import Vnni, WordDot
-from .unit import DotUnit, Sums
+from .unit import DotUnit, Sums, TileUnit
 
-__all__ = ["Amx", "Bf16Dot", "DotUnit", "Fma", "HalfFma", "Sums", "Vnni", "WordDot"]
+__all__ = [
+    "Amx",
+    "Bf16Dot",
+    "DotUnit",
+    "Fma",
+    "HalfFma",
+    "Sums",
+    "TileUnit",
+    "Vnni",
+    "WordDot",
+    "widening_unit",
+]
+
+
+def widening_unit(level: Level, b: Type, sums: Type) -> DotUnit:
+    """The one that every level has. It widens the operands first."""
+    return WordDot(level, S16, b, sums) if sums.integer else Fma(level, sums, sums, sums)

@@ -11,28 +11,21 @@ Their shapes are set once for each call, since another library may change them b
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from ..assembler import Assembler
 from ..blocks import TILE_LOAD
 from ..operands import TILES, Gpr, Mem, Tmm
 from ..types import F16
 from ..vector import Vectors
-from .unit import DotUnit
+from .integers import Vnni
+from .unit import DotUnit, TileUnit
 
 _SUMS, _A, _B = TILES[:4], TILES[4:6], TILES[6:]
 _CYCLES_PER_ROW = 1.15  # one in theory; the clock also drops a little
 
 
-@dataclass(frozen=True)
-class Amx(DotUnit):
-    rows: int = TILE_LOAD.max_height
-    width: int = 16  # the columns that a tile register holds: fewer only if N is less
-    a_bytes: int = TILE_LOAD.max_width  # of one row of A in one step
-    streams_b: bool = False  # B passes through L1 without pushing out the rows of A
-
+class Amx(TileUnit):
     name = "tiles"
-    in_tiles = True
     latency = 16
 
     @property
@@ -45,9 +38,8 @@ class Amx(DotUnit):
     def group(self) -> int:
         return 4 // self.b_type.size
 
-    @property
-    def depth(self) -> int:
-        return self.a_bytes // self.a_type.size
+    def in_vectors(self) -> DotUnit:
+        return Vnni(self.level, Vnni.partner(self.b_type), self.b_type, self.sum_type)
 
     def max_rows(self, vectors: int) -> int:
         return len(_A) * self.rows if vectors <= len(_B) else 0

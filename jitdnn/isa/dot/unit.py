@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from ..access import broadcast, load_bytes
 from ..assembler import Assembler
+from ..blocks import TILE_LOAD
 from ..convert import load_packed
 from ..levels import Level
 from ..operands import Gpr, Mem, Vec
@@ -155,3 +156,23 @@ class DotUnit(ABC):
             vec.asm.release(*sums[1::2])
             sums = sums[::2]
         return sums
+
+
+@dataclass(frozen=True)
+class TileUnit(DotUnit):
+    """A unit whose registers hold 2-D blocks. Their shapes can be fitted to the problem."""
+
+    rows: int = TILE_LOAD.max_height
+    width: int = 16  # the columns that a tile register holds: fewer only if N is less
+    a_bytes: int = TILE_LOAD.max_width  # of one row of A in one step
+    streams_b: bool = False  # B passes through L1 without pushing out the rows of A
+
+    in_tiles = True
+
+    @property
+    def depth(self) -> int:
+        return self.a_bytes // self.a_type.size
+
+    @abstractmethod
+    def in_vectors(self) -> DotUnit:
+        """For integers: a unit that reads the same packing of B, and sums in vector registers."""

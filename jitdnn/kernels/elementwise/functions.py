@@ -45,8 +45,12 @@ class Cast(Function):
 
 
 @dataclass(frozen=True)
-class Sign(Cast):
+class Sign(Function):
     """abs and neg."""
+
+    @property
+    def operations(self) -> int:
+        return 0  # its one instruction hides behind the load
 
     def compute(self, vec: Floats, load: Load, out: Type) -> Vec:
         x = load(0)

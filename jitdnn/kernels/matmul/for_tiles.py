@@ -7,7 +7,7 @@ it. So everything is fetched into L2 ahead of its use, and K is cut only when it
 from dataclasses import replace
 
 from ...isa.blocks import TILE_LOAD
-from ...isa.dot import Amx
+from ...isa.dot import TileUnit
 from ..epilogue import Matrix
 from ..pack import Packing
 from ..target import CACHE_LINE, Target, ceil_div, even_block, round_up
@@ -21,13 +21,13 @@ _RESIDENT_SHARE = 7 / 8  # B and the result stay in L2 from call to call if they
 _LINES_PER_PREFETCH = 2  # the hardware fetches the rest, and more prefetches hold up the tile loads
 
 
-def _fitted(unit: Amx, m: int, k: int, n: int) -> Amx:
+def _fitted(unit: TileUnit, m: int, k: int, n: int) -> TileUnit:
     """Tile registers no larger than the problem."""
     a_bytes = round_up(k or 1, unit.group) * unit.a_type.size
     return replace(unit, rows=min(m, unit.rows), width=min(n, unit.width), a_bytes=min(a_bytes, unit.a_bytes))
 
 
-def constant_packing(k: int, n: int, unit: Amx) -> Packing:
+def constant_packing(k: int, n: int, unit: TileUnit) -> Packing:
     unit = _fitted(unit, NOMINAL_ROWS, k, n)
     return Packing(unit.b_type, unit.group, min(2, ceil_div(n, unit.columns)) * unit.columns, unit.depth)
 
@@ -37,7 +37,7 @@ def _nominal_rows(m: int) -> int:
     return m if m < MANY_ROWS else min(1 << m.bit_length() - 1, NOMINAL_ROWS) if m >= 128 else MANY_ROWS
 
 
-def _stages_a(problem: Problem, unit: Amx, reuses: int) -> str | None:
+def _stages_a(problem: Problem, unit: TileUnit, reuses: int) -> str | None:
     a = problem.a
     if a.type is not unit.a_type:
         return f"{unit.instruction} takes {unit.a_type.numpy_name}"
@@ -46,7 +46,7 @@ def _stages_a(problem: Problem, unit: Amx, reuses: int) -> str | None:
     return TILE_LOAD.slowdown(a.row_stride) if reuses >= _REUSES_WORTH_A_COPY else None
 
 
-def schedule(problem: Problem, unit: Amx, target: Target) -> tuple[Schedule, float]:
+def schedule(problem: Problem, unit: TileUnit, target: Target) -> tuple[Schedule, float]:
     """The schedule, and its estimated cycles for each element of the result."""
     m, k, n, a, b = _nominal_rows(problem.m), problem.k, problem.n, problem.a, problem.b
     packing = constant_packing(k, n, unit)

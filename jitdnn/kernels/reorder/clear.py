@@ -46,7 +46,7 @@ class Pattern:
         if all(len(run) >= width for run in self.runs):
             return Mode.SOLID
         plain = sum(1 for run in self.runs for _ in _pieces(run, width))
-        if level.evex and _MASKED_STORE_COST * len(self._masks(width)) < plain:
+        if level.masks_bytes and _MASKED_STORE_COST * len(self._masks(width)) < plain:
             return Mode.MASK
         return Mode.SOLID if all(len(run) >= 16 for run in self.runs) else Mode.OFFSETS
 

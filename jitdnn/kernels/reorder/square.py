@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ...isa.access import load_bytes, store_bytes
 from ...isa.assembler import Assembler
-from ...isa.convert import load_packed
+from ...isa.convert import leaves_copies, load_packed
 from ...isa.operands import Mem, Vec
 from ...isa.shuffle import interleave
 from ...isa.types import Type
@@ -84,7 +84,7 @@ def _load(asm: Assembler, square: Square, row: Mem | None) -> Vec:
         return register
     load_packed(asm, register, square.target, row, square.source, square.length, square.stride)
     has_zeros = square.length < len(square.columns) * square.granule
-    if has_zeros and square.source is not square.target and not asm.level.evex:
+    if has_zeros and leaves_copies(asm.level, square.target, square.source):
         kept = (b"\xff" * square.length * square.target.size).ljust(square.width, b"\0")
         asm.vandps(register, register, asm.constant(kept))
     return register

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...isa.levels import Level
-from ...kernels import pool
+from ...kernels import pooling
 from ...kernels.conv.problem import Extent
 from ...kernels.nest import Axis
 from ...reference import network as reference
@@ -73,7 +73,7 @@ def _plan(
     strides = [(x.strides[index], out.strides[index]) for index in order]
     planes = [Axis(x.shape[index] or 1, pair) for index, pair in zip(order[:2], strides, strict=False)]
     spatial = list(zip(extents, strides[2:], strict=True))
-    plan, shares, cycles = pool.schedule(level, name, (x.type, out.type), planes, spatial, threads)
+    plan, shares, cycles = pooling.schedule(level, name, (x.type, out.type), planes, spatial, threads)
 
     def notes() -> list[str]:
         taps, steps = (
@@ -86,5 +86,5 @@ def _plan(
             * is_gathered,
         ]
 
-    chosen = kernel(pool.generate, plan)
+    chosen = kernel(pooling.generate, plan)
     return Plan(level, chosen, shares if all(out.shape) else [], notes, is_long=cycles > LONG_CALL_CYCLES)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...isa.levels import Level
-from ...isa.types import F32, F64
+from ...isa.types import float_lanes
 from ...kernels import rows
 from ...kernels.nest import Axis
 from ...kernels.rows import LayerNorm, Softmax
@@ -37,7 +37,7 @@ def layer_norm(x: object, weight: object, bias: object, eps: object, *rest: Any)
     array = as_floats(x, "layer_norm")
     if not isinstance(eps, Real) or not 0 <= float(eps) < math.inf:
         raise ValueError(f"eps must be a finite number from 0 up, not {eps!r}")
-    lanes = F64 if Layout.of(array).type is F64 else F32
+    lanes = float_lanes(Layout.of(array).type)
     given = {"weight": weight, "bias": bias}
     sides = {name: loadable(as_real(v, name), lanes, name) for name, v in given.items() if v is not None}
     rank = max(1, sides["weight"].ndim if "weight" in sides else 1)

@@ -18,8 +18,8 @@ from .analysis import profile
 from .checker import verify
 from .csr import CSR, Prepared, Transposed
 from .formats import Compressed, checked, parts_of
-from .layout import Contents, lay_out
 from .planner import Product, plan_stream, plan_unrolled
+from .stream_layout import Contents, lay_out
 
 # Each layout holds all the entries, and suits some widths of the dense operand. A dozen suit every width.
 _LAYOUT_BYTES_KEPT = 256 << 20

@@ -20,7 +20,7 @@ from ..arrays import Layout
 from ..machine import machine
 from ..matmul_planner import Shapes
 from ..plan import LONG_CALL_CYCLES, Kernel, Plan, kernel
-from .layout import Contents
+from .stream_layout import Contents
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....isa.dot import WordDot
-from ....isa.types import S16
+from ....isa.dot import widening_unit
 from ...nest import Axis, task_record
 from ...partition import SHARED_WEIGHTS_COST, Box, partition
 from ...target import CACHE_LINE, Target, ceil_div, round_up
@@ -175,7 +174,7 @@ def _accept(request: Request) -> DirectPacking | Declined:
     problem, unit, target, _ = request
     packing = DirectPacking.of(problem.w, problem.axes[-1], unit)
     if not can_pad(problem, packing):  # bytes cannot hold the zero point
-        unit = WordDot(target.level, S16, problem.w.type, problem.sums)
+        unit = widening_unit(target.level, problem.w.type, problem.sums)
         packing = DirectPacking.of(problem.w, problem.axes[-1], unit)
     if not can_pad(problem, packing):
         return Declined(f"with padding, zero_point must fit in 16 bits, and {problem.zero_point} does not")

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from ....isa.dot import Amx, DotUnit
+from ....isa.dot import DotUnit, TileUnit
 from ...nest import Axis
 from ...pack import Packer, Packing, packer
 from ...reorder.boxes import Dimension, copies, plain
@@ -32,7 +32,7 @@ class DirectPacking:
         is_thin = w.inputs * unit.a_type.size < CACHE_LINE
         can_join = width.dilation == 1 and width.stride <= width.taps <= _MOST_JOINED
         joined, channels = width.taps if is_thin and can_join else 1, w.inputs
-        if not isinstance(unit, Amx):
+        if not isinstance(unit, TileUnit):
             while unit.columns >= 2 * w.outputs and 2 * unit.group <= joined * channels:
                 unit = replace(unit, fold=2 * unit.fold)
             return cls(unit, channels, joined)

@@ -8,7 +8,7 @@ Each sum runs over the input channels in order, so no choice of blocks or thread
 import math
 from collections.abc import Iterator, Sequence
 
-from ....isa.dot import DotUnit, Fma
+from ....isa.dot import DotUnit, widening_unit
 from ....isa.types import F32
 from ...partition import Box, partition
 from ...target import CACHE_LINE, Target, ceil_div
@@ -49,7 +49,7 @@ def _step_cycles(unit: DotUnit, rows: float, vectors: int) -> float:
 
 
 def _packing(problem: Problem, target: Target, tile: int) -> WinogradPacking:
-    unit = Fma(target.level, problem.sums, problem.sums, problem.sums)
+    unit = widening_unit(target.level, problem.sums, problem.sums)
 
     def cycles(vectors: int) -> float:
         rows = _tallest(unit, vectors)

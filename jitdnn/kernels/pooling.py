@@ -22,7 +22,7 @@ from ..isa.assembler import Assembler
 from ..isa.lanewise import Permutations
 from ..isa.levels import Level
 from ..isa.program import Program
-from ..isa.types import F32, F64, Type
+from ..isa.types import Type, float_lanes
 from ..isa.vector import Vectors
 from .conv.problem import Extent
 from .nest import Axis, Cursors, Nest, each_width, fork, step, task_record
@@ -54,10 +54,6 @@ class Schedule:
     bodies: tuple[Body, ...]
 
 
-def _lane_type(x: Type) -> Type:
-    return F64 if x is F64 else F32
-
-
 def _classes(axis: Extent) -> Iterator[tuple[range, range]]:
     """Neighbouring outputs, and the taps that fall inside the input for all of them."""
 
@@ -82,7 +78,7 @@ def schedule(
     threads: int,
 ) -> tuple[Schedule, list[list[list[int]]], float]:
     """The kernel, each thread's tasks, and their cycles. `planes` are the batch and the channels."""
-    lanes, size = level.vector_bytes // _lane_type(types[0]).size, types[0].size
+    lanes, size = level.vector_bytes // float_lanes(types[0]).size, types[0].size
     bodies: dict[Body, int] = {}
     shares: list[list[list[int]]] = []
     total = 0.0
@@ -127,7 +123,7 @@ def schedule(
 
 def generate(plan: Schedule) -> Program:
     asm = Assembler(plan.level, f"{plan.name}_pool_{plan.level.name}_{plan.types[0].name}")
-    vec, nest = Vectors(asm, _lane_type(plan.types[0])), Nest(asm, 2, 1 + len(plan.tap_strides))
+    vec, nest = Vectors(asm, float_lanes(plan.types[0])), Nest(asm, 2, 1 + len(plan.tap_strides))
     for index, body in enumerate(plan.bodies):
         with asm.when(nest.word(Word.BODY), "e", index), nest.axes() as at:
             _along_the_lanes(vec, plan, nest, body, at)
