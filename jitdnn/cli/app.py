@@ -13,6 +13,7 @@ from jitdnn.cli.drivers import DRIVERS
 from jitdnn.cli.flags import Parser, positive_integer
 
 _COMMANDS = {"probe": probe, "dump": dump, "explain": explain, "bench": bench, "check": check}
+_TAKE_A_PATH = ("-o", "--output", "--batch")  # which may be spelled like a primitive
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -69,10 +70,9 @@ def _command_parser() -> Parser:
 
 def _take_primitive(words: list[str]) -> str:
     """Remove the primitive's name from the arguments: it decides which flags the others may be."""
-    for word in words:
-        if word in DRIVERS:
-            words.remove(word)
-            return word
+    for index, word in enumerate(words):
+        if word in DRIVERS and not (index and words[index - 1] in _TAKE_A_PATH):
+            return words.pop(index)
     if words and words[0].replace("_", "").isalpha():
         raise ValueError(f"unknown primitive {words[0]!r}: choose from {', '.join(DRIVERS)}")
     return "matmul"

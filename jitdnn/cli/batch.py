@@ -61,7 +61,7 @@ def _cases(words: Iterable[_Word], arguments: argparse.Namespace) -> Iterator[Ca
                 value = value if flag.lower() in _CASED_FLAGS else value.lower()
                 _set_flag(parser, flag.lower() + equals + value, flags)
             else:
-                case: Case = arguments.driver(text, flags)
+                case: Case = arguments.driver(text, copy.copy(flags))
                 with _blaming(f"{case.descriptor}: "):
                     require_memory(case.trial_bytes())
                     case.plan()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,9 @@ class Layout(NamedTuple):
         """Its strides when broadcast to `shape`; 0 along every axis of length 1."""
         own = (stride if length != 1 else 0 for length, stride in zip(self.shape, self.strides, strict=True))
         return (*[0] * (len(shape) - len(self.shape)), *own)
+
+
+callers_threads: ContextVar[Any] = ContextVar("threads", default=None)  # the `threads=` of the call under way
 
 
 class Rearranged(ABC):

@@ -21,7 +21,7 @@ from ..runtime import entry, log
 from ..runtime.entry_code import MAX_BUFFERS
 from ..runtime.native import address_of
 from ..runtime.pool import pool
-from .arrays import Array, Layout, Rearranged, Shape, numpy_type, overlap
+from .arrays import Array, Layout, Rearranged, Shape, callers_threads, numpy_type, overlap
 from .machine import machine
 from .plan import Plan, plans
 from .stored import Stored
@@ -114,7 +114,7 @@ def run(call: Call, record: Callable[..., None] | None = None) -> Array:
         in_place = call.in_place()
         direct = call.direct_out(in_place)
         result = np.empty(call.shape, numpy_type(call.type)) if direct is None else direct
-        plan = call.plan(direct)
+        plan = call.plan(direct)  # second, so that a result too large for memory is refused at once
         inputs = [source if isinstance(source, np.ndarray) else source() for source in call.inputs]
         inputs[: len(plan._order)] = [inputs[index] for index in plan._order]
         launch(plan, [*inputs, result])
@@ -136,10 +136,16 @@ def _distinct(value: Any, depth: int = 2) -> Any:
 
 
 def dispatcher(
-    bind: Callable[..., Call], routes: int, out_at: int | None = None, detour: Detour | None = None
+    bind: Callable[..., Call],
+    routes: int,
+    out_at: int | None = None,
+    detour: Detour | None = None,
+    threads: int | None = None,
 ) -> Callable[..., Array]:
-    """A callable that takes `bind`'s arguments and runs them. `out` is a keyword, or argument `out_at`.
+    """A callable that takes `bind`'s arguments and runs them.
 
+    For a function, `out` is argument `out_at` and `threads` is the last. For a prepared primitive, `out` is
+    a keyword, and `threads` is given here.
     A call that has no route is first offered to `detour`, which returns the result or else None.
     """
     known = entry.Routes(routes)
@@ -147,12 +153,16 @@ def dispatcher(
     def general_path(*args: object, **kwargs: object) -> Any:
         if detour and (result := detour(*args)) is not None:
             return result
-        out = kwargs.get("out") if out_at is None else args[out_at]
+        out, most = (kwargs.get("out"), threads) if out_at is None else (args[out_at], args[-1])
         args, kwargs = tuple(map(_distinct, args)), {name: _distinct(value) for name, value in kwargs.items()}
-        with machine().default_rounding():
-            result = run(bind(*args, **kwargs), lambda *launched: known.add(args, kwargs, *launched))
-        if isinstance(out, Rearranged):
-            out._take(result)
+        outer = callers_threads.set(most)
+        try:
+            with machine().default_rounding():
+                result = run(bind(*args, **kwargs), lambda *launched: known.add(args, kwargs, *launched))
+            if isinstance(out, Rearranged):
+                out._take(result)
+        finally:
+            callers_threads.reset(outer)
         return result if out is None else out
 
     return entry.fast_entry(general_path, known) if machine().levels else general_path
@@ -188,10 +198,12 @@ class Primitive(Stored):
     __slots__ = ("__call__", "__weakref__", "_bind", "_given")
     __call__: Callable[..., Array]
 
-    def _prepare(self, bind: Callable[..., Call], given: Callable[[], dict[str, Any]]) -> None:
+    def _prepare(
+        self, bind: Callable[..., Call], given: Callable[[], dict[str, Any]], threads: int | None
+    ) -> None:
         """`given` returns the arguments that would prepare it again."""
         self._bind, self._given = bind, given
-        self.__call__ = dispatcher(bind, 32)
+        self.__call__ = dispatcher(bind, 32, threads=threads)
 
     def __copy__(self) -> Primitive:
         return self  # it never changes
@@ -219,7 +231,7 @@ def planned_by(bind: Callable[..., Call]) -> Callable[[_F], _F]:
 def plan(primitive: Callable[..., Any], /, *operands: object, **options: object) -> Plan:
     """Generates the code that `primitive(*operands, **options)` would run, without running it.
 
-    Any `isa=` can be planned on any machine.
+    Any `isa=` can be planned on any machine. Sparse indices are checked, and a `Blocked` is reordered.
     """
     if isinstance(primitive, Primitive):
         bind = primitive._bind

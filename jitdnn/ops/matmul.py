@@ -125,7 +125,7 @@ class Matmul(Primitive):
     ) -> None:
         options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
         constants = _Constants(options.detached(), a, b)
-        self._prepare(constants.bind, constants.arguments)
+        self._prepare(constants.bind, constants.arguments, options.most_threads)
 
 
 class _Constants:

@@ -67,16 +67,21 @@ class Pool:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
             try:
                 signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-                while self._threads < threads and self._start_worker(self._threads):
-                    self._threads += 1
+                while (seat := self._threads) < threads:
+                    self._reserve_scratch(seat)
+                    self._threads += 1  # first: after a Ctrl-C, a seat may be empty but is never shared
+                    if not self._start_worker(seat):
+                        self._threads = seat
+                        break
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    def _reserve_scratch(self, index: int) -> None:
+        word = (PoolField.SEATS + index * SEAT_BYTES + Seat.SCRATCH) // 8
+        self._state[word] = self._state[word] or new_scratch()
+
     def _start_worker(self, index: int) -> bool:
-        seat = PoolField.SEATS + index * SEAT_BYTES
-        scratch = (seat + Seat.SCRATCH) // 8
-        self._state[scratch] = self._state[scratch] or new_scratch()
-        handle = np.zeros(1, np.int64)
+        seat, handle = PoolField.SEATS + index * SEAT_BYTES, np.zeros(1, np.int64)
         return call_c("pthread_create", address_of(handle), 0, self._worker, self._address + seat) == 0
 
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import jitdnn as jd
-from jitdnn.cli import memory
 from jitdnn.cli.arrays import Tolerance, mismatch, poisoned_like
 
 PROBLEMS = "1x1:1x1 13x67:67x35 2x1x9x20:1x3x20x17 4x0:0x4 0x4:4x4"
@@ -95,8 +94,11 @@ def test_poison_is_wrong_for_every_integer(dtype):
 
 
 def test_a_containers_memory_limit_counts(jitdnn, refusal, monkeypatch, tmp_path):
-    limit = tmp_path / "memory.max"
-    monkeypatch.setattr(memory, "_CGROUP_LIMITS", [limit])
+    membership, limit = tmp_path / "proc/self/cgroup", tmp_path / "sys/fs/cgroup/service/memory.max"
+    for path in (membership, limit):
+        path.parent.mkdir(parents=True)
+    membership.write_text("0::/service/job\n")
+    monkeypatch.setattr("jitdnn.runtime.cgroups._ROOT", tmp_path)
     limit.write_text("max\n")
     assert jitdnn("check matmul 300x300:300x300").status == 0
     limit.write_text(f"{1 << 20}\n")

@@ -35,3 +35,9 @@ def test_a_batch_file_keeps_the_case_of_a_tag(jitdnn, tmp_path):
 )
 def test_bad_problems(refusal, words, phrase):
     assert phrase in refusal(f"dump {words}")
+
+
+def test_a_problem_keeps_the_flags_that_stood_before_it(jitdnn, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pad").write_text("--from=nhwc 1x17x5x5 --from=ab 8x8\n")  # a file named like a primitive
+    assert jitdnn("check --batch pad reorder").out.endswith("2 of 2 passed\n")

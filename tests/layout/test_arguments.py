@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import jitdnn as jd
 from tests.layout.formula import laid_out, noise
 from tests.levels import on_levels
+from tests.tools import run_python
 
 X = noise((2, 17, 3, 5), np.float32)
 
@@ -185,3 +186,30 @@ def test_any_primitive_takes_one():
     assert np.asarray(total).tolist() == (a @ a.T + 1).tolist()
     assert jd.neg(blocked).tolist() == (-a).tolist()
     assert jd.pad(blocked, 1).tolist() == np.pad(a, 1).tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int16, np.complex64, np.float32])
+def test_pad_into_a_byte_swapped_array(dtype):
+    out = np.ones(5, np.dtype(dtype).newbyteorder())
+    for _ in range(2):
+        assert jd.pad(np.array([1, 2, 3], dtype), 1, out=out).tolist() == [0, 1, 2, 3, 0]
+
+
+@pytest.mark.parametrize("tag", ["ba", "aB8b"])
+def test_pad_into_a_blocked(tag):
+    x, out = np.ones((2, 3), np.int64), jd.reorder(np.full((4, 5), 7), tag)
+    assert jd.pad(x, 1, out=out) is out
+    assert (np.asarray(out) == np.pad(x, 1)).all()
+
+
+def test_the_reorders_within_a_call_keep_to_its_threads():
+    run_python("""
+        import os, numpy as np, jitdnn as jd
+
+        jd.set_num_threads(4)
+        x, w = jd.reorder(np.ones((4, 40, 64, 64), np.float32), "nChw16c", threads=1), np.ones((40, 40, 1, 1))
+        jd.neg(x, out=x, threads=1), jd.Conv(w, threads=1)(x, out=x), jd.reorder(x, "nChw3c", threads=1)
+        assert len(os.listdir("/proc/self/task")) == 1
+        jd.neg(x)
+        assert len(os.listdir("/proc/self/task")) > 1
+    """)

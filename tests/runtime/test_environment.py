@@ -6,7 +6,7 @@ import re
 import pytest
 
 import jitdnn as jd
-from jitdnn.runtime import threads
+from jitdnn.runtime import cgroups, threads
 from tests.tools import run_python
 
 TWO_CALLS = """
@@ -51,7 +51,7 @@ def eight_cores(monkeypatch):
     monkeypatch.delenv("JITDNN_NUM_THREADS", raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
-    monkeypatch.setattr(threads, "cgroup_quotas", lambda _: [])
+    monkeypatch.setattr(cgroups, "cpu_quotas", list)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def eight_cores(monkeypatch):
     ],
 )
 def test_which_thread_count_wins(eight_cores, monkeypatch, variables, quotas, expected):
-    monkeypatch.setattr(threads, "cgroup_quotas", lambda _: quotas)
+    monkeypatch.setattr(cgroups, "cpu_quotas", lambda: quotas)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert threads.default_threads() == expected
@@ -92,12 +92,13 @@ def test_a_bad_thread_count_is_ignored_aloud(eight_cores, monkeypatch, value):
         pytest.param(None, {}, [], id="no /proc"),
     ],
 )
-def test_cgroup_quotas(tmp_path, membership, files, expected):
+def test_cgroup_quotas(tmp_path, monkeypatch, membership, files, expected):
     contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (contents | ({"proc/self/cgroup": membership} if membership else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert list(threads.cgroup_quotas(tmp_path)) == expected
+    monkeypatch.setattr(cgroups, "_ROOT", tmp_path)
+    assert cgroups.cpu_quotas() == expected
 
 
 def test_the_thread_count_reaches_plans():

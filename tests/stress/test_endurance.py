@@ -82,6 +82,28 @@ def test_ctrl_c_during_a_long_call(is_known):
     run_python(PRELUDE, snippet)
 
 
+def test_ctrl_c_as_a_worker_starts_leaves_no_seat_shared():
+    snippet = """
+        from jitdnn.runtime.pool import Pool
+
+        start, seats, x = Pool._start_worker, [], ones(300, 300)
+
+        def interrupted(pool, seat):
+            seats.append(seat)
+            if start(pool, seat) and len(seats) == 1:
+                raise KeyboardInterrupt
+            return True
+
+        Pool._start_worker = interrupted
+        try:
+            jd.matmul(x, x, threads=3)
+        except KeyboardInterrupt:
+            assert (jd.matmul(x, x, threads=3) == 300).all()
+        assert seats == [1, 2]
+    """
+    run_python(PRELUDE, snippet)
+
+
 def test_memory_and_mappings_level_off_over_ten_thousand_shapes():
     snippet = """
         def use(sizes):

@@ -130,4 +130,4 @@ class Conv(Primitive):
                 {"w": plain.tolist() if takes_any_type else plain} | geometry.keywords() | options.keywords()
             )
 
-        self._prepare(bind, arguments)
+        self._prepare(bind, arguments, options.most_threads)

@@ -18,6 +18,7 @@ from ..arrays import (
     as_array,
     as_dtype,
     as_out,
+    callers_threads,
     element_type,
     known_type,
     named_type,
@@ -117,14 +118,15 @@ class Blocked(Rearranged, Stored):
             array, copy = self._copied(tags.in_order(self.shape)), False
         return array.astype(dtype or self.dtype, copy=bool(copy))
 
-    def _copied(self, form: Format) -> Array:
+    def _copied(self, form: Format, threads: object = None) -> Array:
         """To a format without blocks, and seen in logical order."""
         data = aligned_empty(form.physical, self.dtype)
-        _reorder.call(_movable(self._data, "data"), self._format, form, _movable(data, "data"), None, None)
+        _reorder.call(_movable(self._data, "data"), self._format, form, _movable(data, "data"), None, threads)
         return _logical(data, form)
 
     def _operand(self) -> Array:
-        return self._copied(self._format.unblocked()) if self._format.blocks else np.asarray(self)
+        form = self._format
+        return self._copied(form.unblocked(), callers_threads.get()) if form.blocks else np.asarray(self)
 
     def _stand_in(self) -> Array:
         if not self._format.blocks:
@@ -136,7 +138,7 @@ class Blocked(Rearranged, Stored):
 
     def _take(self, result: Array) -> None:
         if self._format.blocks:
-            reorder(result, self.tag, out=self)
+            reorder(result, self.tag, out=self, threads=callers_threads.get())
 
 
 def _logical(data: Array, form: Format) -> Array:
@@ -165,7 +167,7 @@ def _reorder_arguments(
         element_type(source.dtype, "x, which is to be converted,")
         element_type(result.dtype, "the converted result")
     if isinstance(x, Blocked) and not old.nests_with(new):
-        source, old = x._copied(old.unblocked()), tags.in_order(old.shape)
+        source, old = x._copied(old.unblocked(), options[-1]), tags.in_order(old.shape)
     return result, (_movable(source, "x"), old, new, _movable(result._data, "out"), *options)
 
 
@@ -205,18 +207,17 @@ def zero_pad(blocked: Blocked, *, isa: str | None = None, threads: int | None = 
     return blocked
 
 
-def _pad_arguments(x: Array, pad_width: object, out: object) -> tuple[Any, ...]:
-    if isinstance(out, Blocked):
-        raise TypeError("pad writes to a plain array: reorder its result")
-    if out is not None:
-        if (array := as_out(out)).dtype.newbyteorder("=") != x.dtype:
-            raise ValueError(f"out has type {array.dtype}, but x has type {x.dtype}")
-        if not known_type(x.dtype):
-            out = _movable(array, "out")
-    return _movable(x, "x"), pad_width, out
+def _pad_arguments(x: Array, pad_width: object, out: Array | None) -> tuple[Any, ...]:
+    if out is not None and out.dtype.newbyteorder("=") != x.dtype:
+        raise ValueError(f"out has type {out.dtype}, but x has type {x.dtype}")
+    return _movable(x, "x"), pad_width, None if out is None else _movable(out.view(x.dtype), "out")
 
 
-@planned_by(lambda x, widths, out, *options: _pad_call(*_pad_arguments(as_array(x), widths, out), *options))
+def _bind_pad(x: object, pad_width: object, out: object, *options: object) -> Call:
+    return _pad_call(*_pad_arguments(as_array(x), pad_width, None if out is None else as_out(out)), *options)
+
+
+@planned_by(_bind_pad)
 def pad(
     x: npt.ArrayLike,
     pad_width: npt.ArrayLike,
@@ -226,6 +227,12 @@ def pad(
     threads: int | None = None,
 ) -> Array:
     """`np.pad` with zeros. `pad_width` is an integer, a (before, after) pair, or a pair for each axis."""
-    array = as_array(x)
-    result = _pad.call(*_pad_arguments(array, pad_width, out), isa, threads)
-    return out if out is not None else result if result.dtype == array.dtype else result.view(array.dtype)
+    array, target = as_array(x), None if out is None else as_out(out)
+    result = _pad.call(*_pad_arguments(array, pad_width, target), isa, threads)
+    if out is None or target is None:
+        return result if result.dtype == array.dtype else result.view(array.dtype)
+    if not target.dtype.isnative:
+        target.byteswap(inplace=True)
+    if isinstance(out, Blocked) and out._format.blocks:
+        reorder(target, out.tag, out=out, isa=isa, threads=threads)
+    return out
