@@ -34,7 +34,7 @@ def test_every_form_is_sampled(samples):
 
 
 def test_the_table_and_the_levels_name_the_same_features():
-    assert {feature for form in all_forms() for feature in form.features} == levels.AMX.features
+    assert {feature for form in all_forms() for feature in form.features} == levels.AMX_FP16.features
 
 
 def test_gnu_as_makes_the_same_bytes_of_the_text(samples):
