@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -168,14 +169,11 @@ def dispatcher(
     return entry.fast_entry(general_path, known) if machine().levels else general_path
 
 
-def deferred(module: str, name: str, *first: object) -> Callable[..., Call]:
-    """A `bind` whose module, with its generators, is loaded only when it is first called."""
+def deferred(module: str, name: str, *first: object) -> Callable[..., Any]:
+    """A function whose module, with its generators, is loaded only when it is first called."""
 
-    def bind(*args: object) -> Call:
-        call: Call = getattr(import_module(module), name)(*first, *args)
-        return call
-
-    return bind
+    load = cache(lambda: getattr(import_module(module), name))
+    return lambda *args: load()(*first, *args)
 
 
 class LazyDispatcher:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import jitdnn as jd
-from jitdnn.ops import elementwise_planner
+from jitdnn.ops.elementwise import planner
 from tests.elementwise.exact import BF16, F16, F32, F64, LEVELS, assert_same_bits
 from tests.levels import on_levels
 from tests.memory import ENDS, guarded, misaligned, poisoned
@@ -113,7 +113,7 @@ def test_large_arrays_use_threads_and_small_ones_do_not():
 def test_stores_past_the_caches(width_isa, function, form, result, rng, monkeypatch):
     x = normal(rng, (3, 4200), form)[:, 1:]
     expected = function(x, dtype=result, isa=width_isa)
-    monkeypatch.setattr(elementwise_planner, "_MOST_CACHED_BYTES", 0)
+    monkeypatch.setattr(planner, "_MOST_CACHED_BYTES", 0)
     jd.cache_clear()
     for place in (guarded, misaligned):
         assert_same_bits(function(x, out=place(poisoned(x.shape, result)), isa=width_isa), expected)

@@ -32,6 +32,7 @@ def test_import_is_silent_and_does_nothing():
         import jitdnn
 
         assert state() == before and not written
+        assert "jitdnn.kernels.tile" not in sys.modules  # the generators would add a third to the time
         assert not {"ml_dtypes", "scipy", "rich", "torch", "pycparser"} & set(sys.modules)
         jitdnn.matmul(numpy.ones(2, "f4"), numpy.ones(2, "f4"))
         assert not {"ml_dtypes", "scipy", "rich", "torch", "pycparser"} & set(sys.modules)

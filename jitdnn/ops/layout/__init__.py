@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from operator import index
 from typing import Any
 
@@ -32,6 +33,8 @@ from .tags import Format
 
 _BY_SIZE = {element.size: numpy_type(element) for element in (U8, F16, F32, F64)}
 
+_reorder_call: Callable[..., Call]
+_pad_call: Callable[..., Call]
 _reorder_call, _zero_pad_call, _pad_call = (
     deferred(f"{__name__}.binding", name) for name in ("reorder", "zero_pad", "pad")
 )

@@ -18,7 +18,7 @@ from ...kernels.sparse.strip import Strips
 from ...kernels.target import ceil_div
 from ..arrays import Layout
 from ..machine import machine
-from ..matmul_planner import Shapes
+from ..matmul.planner import Shapes
 from ..plan import LONG_CALL_CYCLES, Kernel, Plan, kernel
 from .stream_layout import Contents
 

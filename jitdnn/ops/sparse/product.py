@@ -22,7 +22,7 @@ from ..arrays import (
 )
 from ..call import Call, LazyDispatcher
 from ..machine import machine
-from ..matmul_planner import Shapes
+from ..matmul.planner import Shapes
 from ..options import Options, default_type
 from ..precision import sum_type
 from .checker import interned, verify

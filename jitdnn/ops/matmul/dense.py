@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from .. import reference
-from ..isa.levels import REFERENCE
-from .arrays import Array, Layout, as_out, element_type, numpy_type, result_type
-from .call import Call
-from .machine import machine
-from .matmul_planner import Shapes, plan_matmul
-from .options import Options, default_type
-from .precision import sum_type
+from ... import reference
+from ...isa.levels import REFERENCE
+from ..arrays import Array, Layout, as_out, element_type, numpy_type, result_type
+from ..call import Call
+from ..machine import machine
+from ..options import Options, default_type
+from ..precision import sum_type
+from .planner import Shapes, plan_matmul
 from .weights import ConstantWeights
 
 

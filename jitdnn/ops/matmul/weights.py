@@ -4,20 +4,20 @@ import math
 
 import numpy as np
 
-from ..isa.dot import DotUnit
-from ..isa.levels import Level
-from ..isa.types import Type
-from ..kernels.matmul.choose import constant_packing
-from ..kernels.nest import Axis
-from ..kernels.pack import Packing, packer
-from ..kernels.target import ceil_div
-from ..runtime.memory import aligned_zeros
-from . import call
-from .arrays import Array, Layout, numpy_type
-from .machine import machine
-from .matmul_planner import Shapes
-from .plan import Plan, kernel, plans
-from .precision import Precision, Size
+from ...isa.dot import DotUnit
+from ...isa.levels import Level
+from ...isa.types import Type
+from ...kernels.matmul.choose import constant_packing
+from ...kernels.nest import Axis
+from ...kernels.pack import Packing, packer
+from ...kernels.target import ceil_div
+from ...runtime.memory import aligned_zeros
+from .. import call
+from ..arrays import Array, Layout, numpy_type
+from ..machine import machine
+from ..plan import Plan, kernel, plans
+from ..precision import Precision, Size
+from .planner import Shapes
 
 
 def _plan_packer(

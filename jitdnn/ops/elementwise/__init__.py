@@ -11,11 +11,11 @@ from functools import partial
 
 import numpy.typing as npt
 
-from .arrays import Array
-from .call import LazyDispatcher, deferred, planned_by
-from .postops import PostOps
+from ..arrays import Array
+from ..call import LazyDispatcher, deferred, planned_by
+from ..postops import PostOps
 
-_binder = partial(deferred, f"{__name__}_call")  # the generators, which `import jitdnn` can do without
+_binder = partial(deferred, f"{__name__}.binding")  # the generators, which `import jitdnn` can do without
 _bind_fma, _bind_cast, _bind_eltwise = map(_binder, ("fma", "cast", "eltwise"))
 _bind_fmin, _bind_fmax = (_binder("extreme", name) for name in ("fmin", "fmax"))
 _bind_abs, _bind_neg, _bind_exp2 = (_binder("unary", name) for name in ("abs", "neg", "exp2"))

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..isa.types import Type
-from ..kernels.epilogue import Epilogue, Matrix
-from ..kernels.matmul import code, tasks
-from ..kernels.matmul.choose import schedule
-from ..kernels.matmul.problem import Problem
-from ..kernels.matmul.schedule import Schedule
-from ..kernels.nest import Axis
-from ..kernels.pack import Packing
-from ..kernels.postops import PostOp
-from .arrays import Layout, Shape
-from .machine import machine
-from .plan import LONG_CALL_CYCLES, Plan, kernel
-from .precision import Precision, Size
+from ...isa.types import Type
+from ...kernels.epilogue import Epilogue, Matrix
+from ...kernels.matmul import code, tasks
+from ...kernels.matmul.choose import schedule
+from ...kernels.matmul.problem import Problem
+from ...kernels.matmul.schedule import Schedule
+from ...kernels.nest import Axis
+from ...kernels.pack import Packing
+from ...kernels.postops import PostOp
+from ..arrays import Layout, Shape
+from ..machine import machine
+from ..plan import LONG_CALL_CYCLES, Plan, kernel
+from ..precision import Precision, Size
 
 _FEW_COLUMNS = 4
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ..isa.lanes import Types
-from ..isa.types import BF16, F16, F32, F64, Type
-from ..kernels.elementwise.functions import Cast, Chain, Exp2, Extreme, Fma, Function, Sign
-from ..reference import elementwise as reference
-from .arrays import (
+from ...isa.lanes import Types
+from ...isa.types import BF16, F16, F32, F64, Type
+from ...kernels.elementwise.functions import Cast, Chain, Exp2, Extreme, Fma, Function, Sign
+from ...reference import elementwise as reference
+from ..arrays import (
     Array,
     Layout,
     Shape,
@@ -27,10 +27,10 @@ from .arrays import (
     numpy_type,
     result_type,
 )
-from .call import Call
-from .elementwise_planner import plan_elementwise
-from .machine import machine
-from .postops import loadable, parse_post_ops, post_arguments
+from ..call import Call
+from ..machine import machine
+from ..postops import loadable, parse_post_ops, post_arguments
+from .planner import plan_elementwise
 
 DType = npt.DTypeLike | None
 

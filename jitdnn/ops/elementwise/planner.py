@@ -3,17 +3,17 @@
 import math
 from collections.abc import Iterator
 
-from ..isa.lanes import Types
-from ..isa.levels import AVX512_FP16, Level
-from ..kernels.elementwise import code, tasks
-from ..kernels.elementwise.code import Access, Loop
-from ..kernels.elementwise.functions import Fma, Function
-from ..kernels.elementwise.tasks import Walk
-from ..kernels.nest import Axis
-from ..kernels.target import PAGE
-from .arrays import Layout
-from .machine import machine
-from .plan import LONG_CALL_CYCLES, Plan, kernel
+from ...isa.lanes import Types
+from ...isa.levels import AVX512_FP16, Level
+from ...kernels.elementwise import code, tasks
+from ...kernels.elementwise.code import Access, Loop
+from ...kernels.elementwise.functions import Fma, Function
+from ...kernels.elementwise.tasks import Walk
+from ...kernels.nest import Axis
+from ...kernels.target import PAGE
+from ..arrays import Layout
+from ..machine import machine
+from ..plan import LONG_CALL_CYCLES, Plan, kernel
 
 _MOST_CACHED_BYTES = 32 << 20  # a larger last-level cache is shared by many cores, and no faster than memory
 
