@@ -12,6 +12,8 @@ from .types import BF16, F16, F32, F64, S8, S16, S32, U8, Type
 from .vector import Vectors
 
 _LARGEST_F32_BELOW_2_31 = 2147483520.0
+_QUIET_BOTH_NANS = 0x22  # vfixupimm's table: any other class leaves the target as it is
+_HIGH_HALVES = b"".join((2 * lane + 1).to_bytes(2, "little") for lane in range(32))
 _SUBNORMAL_CLASS = 0x20  # of vfpclassps
 
 
@@ -179,18 +181,23 @@ def _to_bfloat16(vec: Vectors, value: Vec, dwords: Vec) -> None:
             asm.vpsubw(words, words, asm.constant(b"\x80\x00" * 16), mask=subnormal)
             return
         rounded = vec.new()
+        if vec.evex:
+            asm.vptestmd(is_odd := asm.mask(), value, vec.bits(1 << 16))
+            vec.add_bits(rounded, value, vec.bits(0x7FFF))
+            asm.vpaddd(rounded, rounded, vec.bits(1), mask=is_odd)  # a tie goes to the even neighbour
+            asm.vfixupimmps(rounded, value, vec.bits(_QUIET_BOTH_NANS), 0)
+            asm.vmovups(value, asm.constant(_HIGH_HALVES))
+            asm.vpermw(value, value, rounded, mask=asm.lane_mask(2 ** (words.size // 2) - 1), zero=True)
+            return
         vec.shift_right(rounded, value, 16)
-        vec.bitwise("and", rounded, rounded, vec.bits(1))  # a tie goes to the even neighbour
+        vec.bitwise("and", rounded, rounded, vec.bits(1))
         vec.add_bits(rounded, rounded, vec.bits(0x7FFF))
         vec.add_bits(rounded, rounded, value)
         is_nan = vec.is_nan(value)
         vec.bitwise("or", value, value, vec.bits(0x0040_0000))
         vec.select(value, is_nan, value, rounded)
     vec.shift_right(value, value, 16)
-    if vec.evex:
-        asm.vpmovdw(words, dwords)
-    else:
-        _pack_dwords(asm, "vpackusdw", dwords)
+    _pack_dwords(asm, "vpackusdw", dwords)
 
 
 def _zero_nans(vec: Vectors, value: Vec) -> None:

@@ -24,6 +24,7 @@ from ...isa.operands import Gpr, Mem, Vec
 from ...isa.program import Program
 from ...isa.types import Type
 from ..nest import Cursors, Nest
+from ..target import CACHE_LINE
 from .functions import Function
 
 STAGED_ELEMENTS = 128  # the longest row that may have a strided operand
@@ -31,7 +32,7 @@ STAGED_ELEMENTS = 128  # the longest row that may have a strided operand
 _LENGTH, _STREAMS, _STRIDES = range(3)
 _POINTER_REGISTERS = 4
 _ALIGN_FROM_STEPS = 16  # in a shorter row, the extra step costs more than stores that cross cache lines
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 4096
 _LEAST_STREAMED_BYTES = 16
 
 
@@ -200,7 +201,8 @@ class _Row:
                 with asm.when(self.count, "e", 0), asm.while_(self.index, "le", self.limit):
                     asm.comment(f"{step} elements, stored past the caches")
                     for operand in self._moving_inputs:
-                        asm.prefetcht1(self._address(operand) + _PREFETCH_BYTES)
+                        for line in range(0, step * self.sizes[operand], CACHE_LINE):
+                            asm.prefetcht0(self._address(operand) + (_PREFETCH_BYTES + line))
                     result = self._compute(self._address)
                     asm.vmovntps(self._address(self.out), result)
                     asm.add(self.index, step)
