@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from ._late import late_import
 from .ops.call import plan
 from .ops.conv import Conv, conv
 from .ops.elementwise import abs, cast, eltwise, exp2, fma, fmax, fmin, neg
@@ -53,6 +54,7 @@ else:
     def __getattr__(name: str) -> type:
         if name != "bfloat16":
             raise AttributeError(f"module 'jitdnn' has no attribute {name!r}")
-        from ml_dtypes import bfloat16  # slow to import, so only when it is first touched
+        with late_import:
+            from ml_dtypes import bfloat16  # slow to import, so only when it is first touched
 
         return globals().setdefault(name, bfloat16)

@@ -40,7 +40,8 @@ def run_python(
     *snippets: str, under: Sequence[str] = (), **variables: str
 ) -> subprocess.CompletedProcess[str]:
     """Runs source in a new interpreter, which must succeed. It inherits none of jitdnn's variables."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("JITDNN_", "OMP_"))}
+    dropped = ("JITDNN_", "OMP_", "OPENBLAS_")  # OPENBLAS_CORETYPE would stop numpy on an emulated CPU
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     done = subprocess.run(
         [*under, sys.executable, "-X", "faulthandler", "-c", "".join(map(textwrap.dedent, snippets))],
         env=kept | {"PYTHONPATH": str(CHECKOUT), "OPENBLAS_NUM_THREADS": "1"} | variables,

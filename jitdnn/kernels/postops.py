@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .._late import late_import
 from ..isa.operands import Mem, Vec
 from ..isa.vector import Vectors
 
@@ -36,7 +37,8 @@ def apply(vec: Vectors, op: PostOp, x: Vec, array: Vec | Mem | None = None) -> N
         elif op.is_light:
             _LIGHT[op.name](vec, x, *op.parameters)
         else:
-            from . import exponentials  # most programs never need it, or its tables
+            with late_import:
+                from . import exponentials  # most programs never need it, or its tables
 
             getattr(exponentials, op.name)(vec, x)
 

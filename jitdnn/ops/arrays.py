@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from .._late import late_import
 from ..isa.types import BF16, TYPES, Type
 from ..reference.cast import cast
 from ..runtime import dlpack
@@ -79,7 +80,8 @@ def element_type(dtype: np.dtype[Any], what: str) -> Type:
 
 def numpy_type(element: Type) -> np.dtype[Any]:
     if element is BF16:
-        import ml_dtypes  # slow to import, so only when it is needed
+        with late_import:
+            import ml_dtypes  # slow to import, so only when it is needed
 
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._late import late_import
 from ..isa.levels import LEVELS, REFERENCE, Level
 from ..isa.types import Type
 from ..runtime import entry, log
@@ -172,7 +173,11 @@ def dispatcher(
 def deferred(module: str, name: str, *first: object) -> Callable[..., Any]:
     """A function whose module, with its generators, is loaded only when it is first called."""
 
-    load = cache(lambda: getattr(import_module(module), name))
+    @cache
+    def load() -> Any:
+        with late_import:
+            return getattr(import_module(module), name)
+
     return lambda *args: load()(*first, *args)
 
 
@@ -234,7 +239,8 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
     if isinstance(primitive, Primitive):
         bind = primitive._bind
     elif callable(primitive) and primitive in _binders:
-        import inspect
+        with late_import:
+            import inspect
 
         arguments = inspect.signature(primitive).bind(*operands, **options)
         arguments.apply_defaults()

@@ -5,6 +5,8 @@ import sys
 import warnings
 from functools import cache
 
+from .._late import late_import
+
 _TOPICS = frozenset({"dispatch", "create", "exec"})
 
 
@@ -26,7 +28,8 @@ def wants(topic: str) -> bool:
 def write(topic: str, message: str) -> None:
     if not wants(topic):
         return
-    import logging
+    with late_import:
+        import logging
 
     logger = logging.getLogger("jitdnn")
     if logger.level == logging.NOTSET:

@@ -68,6 +68,7 @@ def test_the_callers_mode_does_not_reach_scalars_and_lists(mode):
 @pytest.mark.parametrize("mode", [mxcsr.DEFAULT, FLUSHING, ROUNDING_DOWN, INEXACT_SEEN])
 def test_mxcsr_is_left_as_found(level, mode):
     overflows = np.full((200, 200), 1e30, np.float32)
+    jd.matmul(ones(1), ones(1))  # start-up parses integers, for which CPython itself sets the inexact flag
     for _ in range(2):
         with mxcsr_of(mode) as exchange:
             jd.matmul(overflows, overflows, isa=level, threads=2)

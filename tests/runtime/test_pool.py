@@ -126,6 +126,24 @@ def test_a_fork_while_other_threads_generate_load_and_run_code():
     """)
 
 
+def test_a_fork_while_another_thread_imports_the_generators():
+    run("""
+        import sys
+
+        importing = threading.Event()
+
+        def dawdle(event, arguments):
+            if event == "import" and arguments[0] == "jitdnn.kernels.tile":
+                importing.set()
+                time.sleep(0.2)
+
+        sys.addaudithook(dawdle)
+        threading.Thread(target=multiply).start()
+        importing.wait()
+        fork(multiply)
+    """)
+
+
 def test_threads_racing_to_make_the_first_call():
     run("""
         from concurrent.futures import ThreadPoolExecutor

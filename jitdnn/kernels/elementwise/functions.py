@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 
+from ..._late import late_import
 from ...isa.floats import Floats
 from ...isa.lanes import Load, Types
 from ...isa.levels import Level
@@ -127,7 +128,8 @@ class Exp2(Function):
         return types.arithmetic_lanes(level)
 
     def compute(self, vec: Floats, load: Load, out: Type) -> Vec:
-        from ..exponentials import exp2
+        with late_import:
+            from ..exponentials import exp2
 
         x = load(0)
         with vec.asm.scope():

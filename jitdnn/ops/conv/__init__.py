@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy.typing as npt
 
+from ..._late import late_import
 from ...isa.types import F64
 from ..arrays import Array, Layout, as_operand, is_untyped
 from ..call import Call, LazyDispatcher, Primitive, planned_by
@@ -22,8 +23,9 @@ _GEOMETRY_ARGUMENTS = 6
 def _bind(
     x: object, w: object, out: object, post_args: object, dtype: npt.DTypeLike | None, *rest: object
 ) -> Call:
-    from .binding import Filters, bind_conv
-    from .geometry import Geometry
+    with late_import:
+        from .binding import Filters, bind_conv
+        from .geometry import Geometry
 
     image = as_operand(x, "x", Layout.of(as_operand(w, "w", F64)).type if is_untyped(x) else F64)
     weights = as_operand(w, "w", Layout.of(image).type)
@@ -107,8 +109,9 @@ class Conv(Primitive):
         isa: str | None = None,
         threads: int | None = None,
     ) -> None:
-        from .binding import Filters, bind_conv, check_options
-        from .geometry import Geometry
+        with late_import:
+            from .binding import Filters, bind_conv, check_options
+            from .geometry import Geometry
 
         options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
         options, plain, takes_any_type = options.detached(), as_operand(w, "w", F64).copy(), is_untyped(w)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy.typing as npt
 
+from ..._late import late_import
 from ..arrays import Array
 from ..call import LazyDispatcher, Primitive, deferred, planned_by
 from ..options import Options
@@ -90,7 +91,8 @@ class Matmul(Primitive):
         isa: str | None = None,
         threads: int | None = None,
     ) -> None:
-        from .binding import Constants
+        with late_import:
+            from .binding import Constants
 
         options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
         constants = Constants(options.detached(), a, b)

@@ -8,6 +8,7 @@ from types import ModuleType
 
 import numpy.typing as npt
 
+from ..._late import late_import
 from ...isa.types import F64
 from ..arrays import Array, Layout, as_operand, is_untyped
 from ..call import Call
@@ -29,7 +30,8 @@ def _operands(a: object, b: object) -> tuple[Array, Array]:
 @cache
 def _sparse() -> ModuleType:
     """Only programs that have sparse operands pay for loading it."""
-    return import_module("..sparse.product", __package__)
+    with late_import:
+        return import_module("..sparse.product", __package__)
 
 
 def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
