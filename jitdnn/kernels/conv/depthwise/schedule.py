@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....isa.lanewise import LaneUnit, holds
 from ...partition import Box, partition
-from ...target import Target, ceil_div
+from ...target import CACHE_LINE, PAGE, Target, ceil_div
 from ..blocks import Block, Blocking, block_bytes, cut, even_parts, is_far_off, record, scaled
 from ..direct.schedule import estimate
 from ..frame import POINTER
@@ -22,6 +22,7 @@ _WIDEST_PIECE, _TALLEST_TILE = 49, 8
 _WIDEST_FAR_PATCH = 16  # the pixels of a wider one push each other out of L1 as they arrive
 _SPARE_REGISTERS = 2  # for the epilogue
 _LOAD_CYCLES = 1.0  # for an input, with its pointer and its trip from L2
+_EVICTION_CYCLES = 2  # for a line that the rest of its patch pushes out of L1
 _WEIGHT_CYCLES = 0.4
 _POINTER_CYCLES = 0.7  # to write one
 _STORE_CYCLES, _RAGGED_STORE_CYCLES = 1.5, 4
@@ -64,6 +65,15 @@ def _alive(axis: Extent, outputs: int, taps: int) -> int:
     return min(taps, (outputs - 1) * axis.stride // axis.dilation + 1)
 
 
+def _evictions(problem: Problem, target: Target, height: int, width: int) -> int:
+    """Pixels a power of two apart share few sets of L1. What those cannot hold is gone by the next vector."""
+    if _stages_x(problem):
+        return 0
+    _, down, across = problem.axes
+    lines = _patch(down, height, down.taps) * _patch(across, width, across.taps)
+    return max(0, lines - target.l1 // max(math.gcd(problem.x.strides[2], PAGE), CACHE_LINE))
+
+
 def _shapes(problem: Problem, target: Target, packing: DepthwisePacking) -> Iterator[_Shape]:
     unit, (_, down, across) = packing.unit, problem.axes
     vectors, permutes = packing.vectors(problem.w), max(packing.rounds, packing.outputs) > 1
@@ -91,6 +101,7 @@ def _shapes(problem: Problem, target: Target, packing: DepthwisePacking) -> Iter
                 stores = outputs * (whole * _STORE_CYCLES + (1 - whole) * _RAGGED_STORE_CYCLES)
                 pointing = (count * patch * _POINTER_CYCLES + _TILE_OVERHEAD) / vectors
                 cycles = packing.rounds * count * piece + stores + pointing + _TILE_OVERHEAD
+                cycles += _evictions(problem, target, height, width) * _EVICTION_CYCLES
                 yield _Shape(cycles, (1, height, width), (1, rows, columns))
 
 
