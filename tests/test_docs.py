@@ -22,6 +22,11 @@ def blocks(page, language):
     return ["\n" * text.count("\n", 0, match.start(1)) + match[1] for match in found]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @every_page
 def test_the_code_runs(page, make_runnable, monkeypatch, tmp_path):
     """A page's Python blocks share their names. Its commands can read the files that those write."""
@@ -42,6 +47,8 @@ def test_links_and_source_files_exist(page):
     text = page.read_text(encoding="utf-8")
     links = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+    for link, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", text):
+        assert anchor in anchors(page.parent / link if link else page), link
     sources = re.findall(r"`((?:\w+/)+\w+\.py)`", text)
     roots = CHECKOUT, CHECKOUT / "jitdnn"
     assert [name for name in sources if not any((root / name).exists() for root in roots)] == []
