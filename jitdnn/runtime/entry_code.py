@@ -12,6 +12,7 @@ to a Python function, which does the checking and may add a route for next time.
     anything else            its address (a route keeps such objects alive, and only immutable ones)
 """
 
+import sys
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -26,6 +27,8 @@ WAYS = 4  # a route may sit in its signature's own place in the table or in one 
 _MAX_WORDS = 160
 _ARRAY_TAG, _SEQUENCE_TAG, _FLOAT_TAG = 1, 2, 3  # odd or small, so never an object's address
 _WRITE_FLAGS = 0x8000_0400  # numpy's WRITEABLE and WARN_ON_WRITE
+# In Python 3.10 the first is only an inline function. The callee is always a Python function.
+_VECTORCALL = "PyObject_Vectorcall" if sys.version_info >= (3, 11) else "_PyFunction_Vectorcall"
 
 
 class ObjectField(IntEnum):
@@ -246,7 +249,7 @@ def enter(links: Links) -> Program:
     asm.call_function(symbol("Py_DecRef"), route + RouteField.OWNER)
     asm.place(miss)
     asm.mov(rdi, state)
-    asm.call_function(symbol("PyObject_Vectorcall"), rdi + TUPLE_ITEMS, *arguments)
+    asm.call_function(symbol(_VECTORCALL), rdi + TUPLE_ITEMS, *arguments)
     return asm.finish()
 
 
