@@ -159,3 +159,11 @@ def test_empty_axes(isa, x, w, shape):
 def test_ways_to_write_padding(padding, stride, expected):
     y = jd.conv([[[1, 2, 3, 4, 5]]], [[[1, 1, 1, 1]]], padding=padding, stride=stride)
     assert y.tolist() == [[expected]]
+
+
+@pytest.mark.parametrize("step", [10_000, 2**31 - 1])
+@pytest.mark.parametrize("channels", [2, 70])
+def test_a_stride_far_beyond_the_image(isa, step, channels):
+    x, w = np.ones((1, channels, 4, 4), np.float32), np.ones((3, channels, 3, 3), np.float32)
+    y = jd.conv(x, w, stride=step, padding=step, isa=isa)
+    assert y.tolist() == [[[[0, 0, 0], [0, 9 * channels, 0], [0, 0, 0]]] * 3]

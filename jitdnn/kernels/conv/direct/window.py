@@ -43,7 +43,7 @@ class Side(NamedTuple):
 
     @classmethod
     def of(cls, axis: Extent, outputs: int, by_tap: bool | None = None) -> Side:
-        if by_tap or (by_tap is None and axis.taps * outputs < axis.span(outputs)):
+        if by_tap or (by_tap is None and axis.taps * outputs < max(axis.span(outputs), axis.stride)):
             return cls(axis.taps, axis.dilation, outputs, axis.stride, 1)
         return cls(1, axis.dilation, round_up(axis.span(outputs), axis.stride), 1, axis.stride)
 
