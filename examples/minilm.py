@@ -94,9 +94,13 @@ def tokenize(tokenizer: CompiledTokenizer, sentences: list[str]) -> tuple[np.nda
     return np.array([each.ids for each in encodings]), np.array([each.attention_mask for each in encodings])
 
 
+def unicode_text(argument: str) -> str:
+    return argument.encode().decode()  # raises for bytes that were not text, which argparse reports
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sentences", nargs="*", default=SENTENCES)
+    parser.add_argument("sentences", nargs="*", type=unicode_text, default=SENTENCES)
     where = "with model.safetensors and tokenizer.json; default: the hub"
     parser.add_argument("--weights", type=Path, metavar="FOLDER", help=where)
     parser.add_argument("--precision", choices=PRECISIONS, default="f32")

@@ -95,7 +95,9 @@ def as_dtype(dtype: npt.DTypeLike | None) -> np.dtype[Any]:
 
 def named_type(dtype: npt.DTypeLike | None) -> Type:
     """The type that a `dtype=` argument stands for."""
-    return element_type(as_dtype(dtype), "dtype")
+    if (element := known_type(wanted := as_dtype(dtype))) is None:
+        raise TypeError(f"dtype must be one of {', '.join(_BY_SCALAR_NAME)}, not {wanted}")
+    return element
 
 
 def is_untyped(value: object) -> bool:
@@ -106,6 +108,8 @@ def is_untyped(value: object) -> bool:
 def view(value: object) -> Array:
     """`value` as a plain ndarray, sharing its memory if it has any."""
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        if hasattr(value, "toarray"):
+            raise TypeError(f"a sparse {type(value).__name__} cannot be used here: pass its .toarray()")
         return value._operand() if isinstance(value, Rearranged) else np.asarray(value)
     try:
         tensor = dlpack.Tensor(value)
@@ -139,7 +143,7 @@ def converted(array: Array, element: Type, what: str) -> Array:
     with np.errstate(all="ignore"):
         result = array.astype(numpy_type(element), copy=False)
     if element.integer and result is not array and not np.array_equal(result, array):
-        raise ValueError(f"{what} has values that do not fit in {element.numpy_name}")
+        raise ValueError(f"{what} has values that are not whole, or do not fit in {element.numpy_name}")
     return result
 
 

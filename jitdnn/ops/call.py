@@ -205,8 +205,20 @@ class Primitive(Stored):
         self, bind: Callable[..., Call], given: Callable[[], dict[str, Any]], threads: int | None
     ) -> None:
         """`given` returns the arguments that would prepare it again."""
-        self._bind, self._given = bind, given
-        self.__call__ = dispatcher(bind, 32, threads=threads)
+        name = type(self).__name__
+
+        def checked(
+            *operands: object, out: object = None, post_args: object = None, **others: object
+        ) -> Call:
+            if others:
+                raise TypeError(
+                    f"a prepared {name} takes only out= and post_args=, not {', '.join(others)}: "
+                    f"options go to {name}(...)"
+                )
+            return bind(*operands, out=out, post_args=post_args)
+
+        self._bind, self._given = checked, given
+        self.__call__ = dispatcher(checked, 32, threads=threads)
 
     def __copy__(self) -> Primitive:
         return self  # it never changes

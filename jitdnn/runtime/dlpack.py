@@ -42,6 +42,8 @@ def _export(tensor: Any) -> object:
         _require_host(int(tensor.__dlpack_device__()[0]))
     if hasattr(tensor, "is_neg") and tensor.is_neg():  # PyTorch would export the values without their sign
         raise BufferError("its negation is pending: apply it with .resolve_neg()")
+    if hasattr(tensor, "_is_zerotensor") and tensor._is_zerotensor():  # it would export a stray address
+        raise BufferError("it stands for zeros, and has no memory: give it some with .clone()")
     try:
         return tensor.__dlpack__(max_version=(1, 0))
     except TypeError:  # an exporter from before version 1.0

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.lib.stride_tricks import as_strided
 
 import jitdnn as jd
@@ -37,7 +38,8 @@ BAD_TYPES = [
     ({"b": None}, "b has type object"),
     ({"a": [["x"] * 3] * 2}, "a has type"),
     ({"bias": 1j}, "bias"),
-    ({"dtype": np.complex64}, "dtype"),
+    ({"dtype": np.complex64}, "dtype must be one of"),
+    ({"bias": scipy.sparse.csr_array(ones(1, 4))}, "toarray"),
     ({"dtype": "nonsense"}, "nonsense"),
 ]
 
@@ -100,3 +102,11 @@ def test_a_result_too_large_for_memory_is_an_error():
     column = np.broadcast_to(np.float32(1), (1 << 28, 1))
     with pytest.raises(MemoryError):
         jd.matmul(column, column.T)
+
+
+def test_options_given_to_a_prepared_call_are_sent_to_its_constructor():
+    dense = jd.Matmul(b=ones(3, 4))
+    with pytest.raises(TypeError, match=r"not threads: options go to Matmul\("):
+        dense(ones(2, 3), threads=1)
+    with pytest.raises(TypeError, match=r"not isa: options go to Matmul\("):
+        jd.plan(dense, ones(2, 3), isa="amx")

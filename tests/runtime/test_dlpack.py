@@ -132,6 +132,7 @@ def test_pytorch():
         (torch.ones(2, device="meta"), "meta"),
         (torch.ones(2, requires_grad=True), "detach"),
         (torch.ones(2, dtype=torch.complex64).conj().imag, "resolve_neg"),
+        (torch._efficientzerotensor(2), "clone"),
     ):
         with pytest.raises(TypeError, match=message):
             jd.matmul(tensor, ones(2))

@@ -200,6 +200,8 @@ def reorder(
 def _zero_pad_arguments(blocked: object) -> tuple[Format, Array]:
     if not isinstance(blocked, Blocked):
         raise TypeError(f"zero_pad takes a jitdnn.Blocked, not {type(blocked).__name__}")
+    if not blocked._data.flags.writeable:
+        raise ValueError("zero_pad works in place, but this Blocked's data is read-only")
     return blocked._format, _movable(blocked._data, "data")
 
 
