@@ -35,6 +35,9 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numeric: 
 @contextmanager
 def progress(items: Sequence[_Item], description: str) -> Iterator[Iterable[_Item]]:
     """The items, with a bar on stderr that follows their use, if stderr is a terminal."""
+    if not sys.stderr.isatty():  # a disabled bar still writes a blank line, in some versions of rich
+        yield items
+        return
     from rich.progress import MofNCompleteColumn, Progress
 
     with Progress(
@@ -44,7 +47,6 @@ def progress(items: Sequence[_Item], description: str) -> Iterator[Iterable[_Ite
         auto_refresh=False,  # a thread that redraws would disturb the timings
         transient=True,
         redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
     ) as bar:
         yield bar.track(items, description=description)
 

@@ -15,10 +15,10 @@ from bisect import bisect_right
 from struct import Struct
 from typing import Any
 
-from jitdnn.isa.forms import ROUNDING_MODES, Form
-from jitdnn.isa.operands import GPRS, MASKS, TILES, VECTORS, Gpr, Label, Mask, Mem, Operand, Vec, rsp
-from jitdnn.isa.syntax import operand_text
-from jitdnn.isa.table import MNEMONICS, forms_of
+from .forms import ROUNDING_MODES, Form
+from .operands import GPRS, MASKS, TILES, VECTORS, Gpr, Label, Mask, Mem, Operand, Vec, rsp
+from .syntax import operand_text
+from .table import MNEMONICS, forms_of
 
 __all__ = ["EncodingError", "Form", "encode", "select"]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jitdnn.isa.operands import GPRS, Mask, Mem, Operand, Register, Vec
+from .operands import GPRS, Mask, Mem, Operand, Register, Vec
 
 ROUNDING_MODES = {"rn": 0, "rd": 1, "ru": 2, "rz": 3}  # as EVEX and MXCSR number them
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from jitdnn.isa.forms import Form, Slot
-from jitdnn.isa.operands import Label, Mask, Mem, Operand, Vec
-from jitdnn.isa.table import forms_of
+from .forms import Form, Slot
+from .operands import Label, Mask, Mem, Operand, Vec
+from .table import forms_of
 
 _SIZE_NAMES = {1: "byte", 2: "word", 4: "dword", 8: "qword", 16: "xmmword", 32: "ymmword", 64: "zmmword"}
 
@@ -63,7 +63,7 @@ def _address(memory: Mem) -> str:
     if memory.index is not None:
         terms.append(memory.index.name if terms and memory.scale == 1 else f"{memory.index}*{memory.scale}")
     if memory.displacement or not terms:
-        terms.append(str(memory.displacement))
+        terms.append(f"{memory.displacement:d}")
     return " + ".join(terms).replace("+ -", "- ")
 
 

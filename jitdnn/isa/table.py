@@ -38,8 +38,8 @@ it. Compress and expand, which touch an unknown number of elements, are the exce
 
 from __future__ import annotations
 
-from jitdnn.isa.forms import Form, parse_row
-from jitdnn.isa.rows import floats, general, integers, masks, moves, shuffles, tiles
+from .forms import Form, parse_row
+from .rows import floats, general, integers, masks, moves, shuffles, tiles
 
 CONDITIONS: dict[str, int] = general.CONDITIONS
 

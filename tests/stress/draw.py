@@ -15,6 +15,9 @@ TYPES = [*FLOATS, *BYTES, np.int32]
 
 
 class Draw(random.Random):
+    def __new__(cls, seed, is_emulated=False):
+        return super().__new__(cls, seed)  # Python 3.10's takes no more
+
     def __init__(self, seed, is_emulated=False):
         """Bochs needs small problems, and misreads AMX's negative bytes."""
         super().__init__(seed)
