@@ -53,10 +53,15 @@ class Block(NamedTuple):
         )
 
 
-def is_far_off(problem: Problem, target: Target) -> bool:
+def image_bytes(problem: Problem) -> int:
+    """Of the input and the result."""
     w, inputs = problem.w, problem.batch * math.prod(axis.inputs for axis in problem.axes)
     group_bytes = inputs * w.inputs * problem.x.type.size + problem.pixels * w.outputs * problem.out.type.size
-    return w.groups * group_bytes > _FAR_OFF * target.l2
+    return w.groups * group_bytes
+
+
+def is_far_off(problem: Problem, target: Target) -> bool:
+    return image_bytes(problem) > _FAR_OFF * target.l2
 
 
 def even_parts(side: range, most: int) -> list[range]:

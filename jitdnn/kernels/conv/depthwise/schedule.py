@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ....isa.lanewise import LaneUnit, holds
 from ...partition import Box, partition
 from ...target import CACHE_LINE, PAGE, Target, ceil_div
-from ..blocks import Block, Blocking, block_bytes, cut, even_parts, is_far_off, record, scaled
+from ..blocks import Block, Blocking, block_bytes, cut, even_parts, image_bytes, is_far_off, record, scaled
 from ..direct.schedule import estimate
 from ..frame import POINTER
 from ..method import Declined, Implementation, Method, Request
@@ -20,6 +20,7 @@ _MOST_PRODUCTS, _MOST_POINTERS = 400, 128  # in one piece, which bound the code
 _MOST_TAPS = 1 << 14  # which bound the tables
 _WIDEST_PIECE, _TALLEST_TILE = 49, 8
 _WIDEST_FAR_PATCH = 16  # the pixels of a wider one push each other out of L1 as they arrive
+_MOST_FETCHING_OUTPUTS = 8  # of a tile that waits for memory, since each of its pixels is a stream
 _SPARE_REGISTERS = 2  # for the epilogue
 _LOAD_CYCLES = 1.0  # for an input, with its pointer and its trip from L2
 _EVICTION_CYCLES = 2  # for a line that the rest of its patch pushes out of L1
@@ -74,6 +75,13 @@ def _evictions(problem: Problem, target: Target, height: int, width: int) -> int
     return max(0, lines - target.l1 // max(math.gcd(problem.x.strides[2], PAGE), CACHE_LINE))
 
 
+def _waits_for_memory(problem: Problem, target: Target) -> bool:
+    """Whether the images pass L2, and most inputs serve only one output along a row."""
+    across = problem.axes[2]
+    is_light = across.taps < 2 * across.stride and problem.w.inputs == 1
+    return is_light and image_bytes(problem) > target.l2 and not _stages_x(problem)
+
+
 def _shapes(problem: Problem, target: Target, packing: DepthwisePacking) -> Iterator[_Shape]:
     unit, (_, down, across) = packing.unit, problem.axes
     vectors, permutes = packing.vectors(problem.w), max(packing.rounds, packing.outputs) > 1
@@ -82,10 +90,11 @@ def _shapes(problem: Problem, target: Target, packing: DepthwisePacking) -> Iter
     pieces = [(1, taps) for taps in _divisors(across.taps, _WIDEST_PIECE)[-2:]]
     pieces += [(taps, across.taps) for taps in _divisors(down.taps, _WIDEST_PIECE // across.taps)[1:]]
     is_far = is_far_off(problem, target) and not _stages_x(problem)
+    most = _MOST_FETCHING_OUTPUTS if _waits_for_memory(problem, target) else registers + 1 - _SPARE_REGISTERS
     for rows, columns in pieces:
         count = problem.w.tap_count // (rows * columns)
         for height in _even_sizes(down.outputs, _TALLEST_TILE):
-            for width in _even_sizes(across.outputs, (registers + 1 - _SPARE_REGISTERS) // height):
+            for width in _even_sizes(across.outputs, most // height):
                 outputs, patch = height * width, _patch(down, height, rows) * _patch(across, width, columns)
                 alive = _alive(down, height, rows) * columns if height > 1 else _alive(across, width, columns)
                 products = outputs * rows * columns
