@@ -107,7 +107,9 @@ def is_untyped(value: object) -> bool:
 
 def view(value: object) -> Array:
     """`value` as a plain ndarray, sharing its memory if it has any."""
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
         if hasattr(value, "toarray"):
             raise TypeError(f"a sparse {type(value).__name__} cannot be used here: pass its .toarray()")
         return value._operand() if isinstance(value, Rearranged) else np.asarray(value)

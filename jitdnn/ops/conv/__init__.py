@@ -1,4 +1,4 @@
-"""`conv` and `Conv`: the arguments, checked. The generators are loaded when one of them is first used."""
+"""`conv` and `Conv`: the public faces. The generators are loaded when one is first used."""
 
 from __future__ import annotations
 
@@ -7,33 +7,15 @@ from collections.abc import Sequence
 import numpy.typing as npt
 
 from ..._late import late_import
-from ...isa.types import F64
-from ..arrays import Array, Layout, as_operand, is_untyped
-from ..call import Call, LazyDispatcher, Primitive, planned_by
+from ..arrays import Array
+from ..call import LazyDispatcher, Primitive, deferred, planned_by
 from ..options import Options
 from ..postops import PostOps
-from ..precision import sum_type
 
 PerAxis = int | Sequence[int]
 Padding = int | str | Sequence[PerAxis]
 
-_GEOMETRY_ARGUMENTS = 6
-
-
-def _bind(
-    x: object, w: object, out: object, post_args: object, dtype: npt.DTypeLike | None, *rest: object
-) -> Call:
-    with late_import:
-        from .binding import Filters, bind_conv
-        from .geometry import Geometry
-
-    image = as_operand(x, "x", Layout.of(as_operand(w, "w", F64)).type if is_untyped(x) else F64)
-    weights = as_operand(w, "w", Layout.of(image).type)
-    geometry = Geometry.parse(weights.shape, *rest[:_GEOMETRY_ARGUMENTS])
-    options = Options.parse(dtype, *rest[_GEOMETRY_ARGUMENTS:])
-    return bind_conv(options, image, Filters(weights, geometry, is_constant=False), out, post_args)
-
-
+_bind = deferred(f"{__name__}.binding", "bind")
 _dispatcher = LazyDispatcher(_bind, out_at=2)
 
 
@@ -110,27 +92,10 @@ class Conv(Primitive):
         threads: int | None = None,
     ) -> None:
         with late_import:
-            from .binding import Filters, bind_conv, check_options
-            from .geometry import Geometry
+            from .binding import Constants
 
         options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
-        options, plain, takes_any_type = options.detached(), as_operand(w, "w", F64).copy(), is_untyped(w)
-        geometry = Geometry.parse(plain.shape, stride, padding, dilation, groups, channels_last, algorithm)
-        own = Layout.of(plain).type
-        if not takes_any_type:
-            check_options(options, geometry, sum_type(own, own))
-        by_type = {own: Filters(plain, geometry, is_constant=True)}
-
-        def bind(x: object, /, *, out: object = None, post_args: object = None) -> Call:
-            image = as_operand(x, "x", own)
-            wanted = Layout.of(image).type if takes_any_type else own
-            if wanted not in by_type:
-                by_type[wanted] = Filters(as_operand(plain.tolist(), "w", wanted), geometry, is_constant=True)
-            return bind_conv(options, image, by_type[wanted], out, post_args)
-
-        def arguments() -> dict[str, object]:
-            return (
-                {"w": plain.tolist() if takes_any_type else plain} | geometry.keywords() | options.keywords()
-            )
-
-        self._prepare(bind, arguments, options.most_threads)
+        constants = Constants(
+            options.detached(), w, stride, padding, dilation, groups, channels_last, algorithm
+        )
+        self._prepare(constants.bind, constants.arguments, options.most_threads)

@@ -6,22 +6,25 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import numpy.typing as npt
 
 from ... import reference
 from ...isa.levels import REFERENCE, Level
-from ...isa.types import F32, Type
+from ...isa.types import F32, F64, Type
 from ...kernels.conv.method import FilterPacking
 from ...kernels.conv.problem import Filter
 from ...kernels.postops import PostOp
 from ...runtime.memory import aligned_zeros
 from .. import call
-from ..arrays import Array, Layout, Shape, as_out, numpy_type, result_type
+from ..arrays import Array, Layout, Shape, as_operand, as_out, is_untyped, numpy_type, result_type
 from ..machine import machine
 from ..options import Options, default_type
 from ..plan import Plan, kernel, plans
 from ..precision import sum_type
 from .geometry import Geometry
 from .planner import Operands, choose, describe_filter, plan_conv
+
+_GEOMETRY_ARGUMENTS = 6
 
 
 class Filters:
@@ -152,3 +155,37 @@ def bind_conv(options: Options, x: Array, filters: Filters, out: object, post_ar
         inputs[1] = partial(filters.packed, choice.packing, precision.level, threads)
     key = operands, choice, threads
     return call.Call(precision.level, inputs, result, shape, stored, plan_conv, key, compute, 2)
+
+
+def bind(
+    x: object, w: object, out: object, post_args: object, dtype: npt.DTypeLike | None, *rest: object
+) -> call.Call:
+    image = as_operand(x, "x", Layout.of(as_operand(w, "w", F64)).type if is_untyped(x) else F64)
+    weights = as_operand(w, "w", Layout.of(image).type)
+    geometry = Geometry.parse(weights.shape, *rest[:_GEOMETRY_ARGUMENTS])
+    options = Options.parse(dtype, *rest[_GEOMETRY_ARGUMENTS:])
+    return bind_conv(options, image, Filters(weights, geometry, is_constant=False), out, post_args)
+
+
+class Constants:
+    """A prepared convolution's state. Weights given as Python's numbers take the type of each image."""
+
+    def __init__(self, options: Options, w: object, *geometry: object) -> None:
+        self.options, self.takes_any_type = options, is_untyped(w)
+        self.plain = as_operand(w, "w", F64).copy()
+        self.geometry, self.type = Geometry.parse(self.plain.shape, *geometry), Layout.of(self.plain).type
+        if not self.takes_any_type:
+            check_options(options, self.geometry, sum_type(self.type, self.type))
+        self._by_type = {self.type: Filters(self.plain, self.geometry, is_constant=True)}
+
+    def arguments(self) -> dict[str, object]:
+        w = self.plain.tolist() if self.takes_any_type else self.plain
+        return {"w": w} | self.geometry.keywords() | self.options.keywords()
+
+    def bind(self, x: object, /, *, out: object = None, post_args: object = None) -> call.Call:
+        image = as_operand(x, "x", self.type)
+        wanted = Layout.of(image).type if self.takes_any_type else self.type
+        if wanted not in self._by_type:
+            weights = as_operand(self.plain.tolist(), "w", wanted)
+            self._by_type[wanted] = Filters(weights, self.geometry, is_constant=True)
+        return bind_conv(self.options, image, self._by_type[wanted], out, post_args)

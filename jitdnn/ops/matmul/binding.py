@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from functools import cache
-from importlib import import_module
-from types import ModuleType
-
 import numpy.typing as npt
 
-from ..._late import late_import
 from ...isa.types import F64
 from ..arrays import Array, Layout, as_operand, is_untyped
-from ..call import Call
+from ..call import Call, deferred
 from ..options import Options
 from ..precision import sum_type
 from ..sparse.csr import Prepared, is_sparse
 from .dense import bind_dense, constant_weights
 from .weights import ConstantWeights
+
+# Only programs that have sparse operands pay for loading these.
+_bind_sparse = deferred("jitdnn.ops.sparse.product", "bind_sparse")
+_constant_sparse = deferred("jitdnn.ops.sparse.constant", "ConstantSparse")
 
 
 def _operands(a: object, b: object) -> tuple[Array, Array]:
@@ -27,16 +26,9 @@ def _operands(a: object, b: object) -> tuple[Array, Array]:
     return left, as_operand(b, "b", Layout.of(left).type)
 
 
-@cache
-def _sparse() -> ModuleType:
-    """Only programs that have sparse operands pay for loading it."""
-    with late_import:
-        return import_module("..sparse.product", __package__)
-
-
 def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
     if is_sparse(a) or is_sparse(b):
-        call: Call = _sparse().bind_sparse(options, a, b, out, post_args)
+        call: Call = _bind_sparse(options, a, b, out, post_args)
         return call
     if isinstance(b, ConstantWeights):
         return bind_dense(options, as_operand(a, "a", b.type), b, out, post_args)
@@ -58,7 +50,7 @@ class Constants:
         self.given = {name: value for name, value in (("a", a), ("b", b)) if value is not None}
         for name, value in self.given.items():
             if is_sparse(value):
-                self.given[name] = _sparse().ConstantSparse(options, value, on_left=name == "a")
+                self.given[name] = _constant_sparse(options, value, name == "a")
                 continue
             array = as_operand(value, name, F64)
             if not array.ndim:
