@@ -21,7 +21,7 @@ _L2_SHARE = 0.7
 _BLOCKED_PANEL_SHARE = 0.25  # of L2, for sums that wait between blocks
 _SORTED_PANEL_SHARE = 1 / 16  # of L2, for rows that are sorted by length and so lose their order
 _MOST_SORTED_ROWS = 4096
-_WIDE_ROW, _ORDERLY_ROWS = 8 * CACHE_LINE, 16
+_WIDE_ROW, _ORDERLY_ROWS = 8 * CACHE_LINE, 16  # rows that wide are sorted only so many at a time
 _MOST_PANEL_ROWS = 1 << 16
 MOST_UNROLLED_INSTRUCTIONS = 1500  # which a cache of decoded instructions holds
 

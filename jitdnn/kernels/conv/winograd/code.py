@@ -39,9 +39,7 @@ class Schedule:
     slot: int  # bytes of one position of one tile
     heights: tuple[int, ...]  # of the products' register tiles, whose rows are Winograd's tiles
     unroll: int
-    lookahead: (
-        int  # lines of the next panel to fetch in each pass of the inner loop, each from a stretch of it
-    )
+    lookahead: int  # lines of the next panel to fetch in each pass of the inner loop, one from each stretch
 
     @property
     def tile_bytes(self) -> int:
