@@ -2,16 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from ._late import late_import
-from .ops.call import plan
-from .ops.conv import Conv, conv
-from .ops.elementwise import abs, cast, eltwise, exp2, fma, fmax, fmin, neg
-from .ops.layout import Blocked, pad, reorder, zero_pad
-from .ops.machine import UnsupportedIsaError, cpu, get_num_threads, set_num_threads
-from .ops.matmul import Matmul, matmul
-from .ops.network import avg_pool, layer_norm, max_pool, softmax
+from ._late import load_bfloat16 as _load_bfloat16
+from .api.blocked import Blocked
+from .api.conv import Conv, conv
+from .api.cpu import cpu, get_num_threads, set_num_threads
+from .api.csr import CSR
+from .api.dispatch import plan
+from .api.elementwise import abs, cast, eltwise, exp2, fma, fmax, fmin, neg
+from .api.layout import pad, reorder, zero_pad
+from .api.matmul import Matmul, matmul
+from .api.network import avg_pool, layer_norm, max_pool, softmax
+from .ops.machine import UnsupportedIsaError
 from .ops.plan import Plan, cache_clear, cache_info
-from .ops.sparse.csr import CSR
 
 __version__ = "0.1.0"
 __all__ = [
@@ -54,7 +56,4 @@ else:
     def __getattr__(name: str) -> type:
         if name != "bfloat16":
             raise AttributeError(f"module 'jitdnn' has no attribute {name!r}")
-        with late_import:
-            from ml_dtypes import bfloat16  # slow to import, so only when it is first touched
-
-        return globals().setdefault(name, bfloat16)
+        return globals().setdefault(name, _load_bfloat16())

@@ -18,7 +18,7 @@ from hypothesis import HealthCheck, settings
 import jitdnn as jd
 from jitdnn.isa.levels import LEVELS, level_named
 from jitdnn.kernels.target import Target
-from jitdnn.ops import call
+from jitdnn.ops import run
 from jitdnn.ops.machine import machine
 from jitdnn.runtime import entry
 from jitdnn.runtime.memory import SCRATCH_BYTES
@@ -55,20 +55,24 @@ def guest():
 @pytest.fixture
 def make_runnable(guest, monkeypatch):
     """A function that makes the named level run for the rest of the test, and returns the name."""
-    here, launch = machine(), call.launch
+    here, launch = machine(), run.launch
 
     def launch_anywhere(plan, buffers):
         if plan.isa in NATIVE:
             return launch(plan, buffers)
-        guest.run(plan.code, buffers, [task for share in plan._shares for task in share])
+        named = dict(zip(plan._names, buffers, strict=True))
+        for kernel, (_, shares, names, _) in zip(plan._kernels, plan._launches, strict=True):
+            guest.run(
+                kernel.code, [named[name] for name in names], [task for share in shares for task in share]
+            )
 
     def enable(name):
         level = level_named(name)
         if level in here.obstacles:
-            others = {other: reason for other, reason in here.obstacles.items() if other is not level}
+            others = {other: reason for other, reason in here.obstacles.items() if other != level}
             monkeypatch.setattr(here, "obstacles", others)
             monkeypatch.setattr(here, "levels", [other for other in LEVELS if other not in others])
-            monkeypatch.setattr(call, "launch", launch_anywhere)
+            monkeypatch.setattr(run, "launch", launch_anywhere)
             monkeypatch.setattr(entry.Routes, "add", lambda *_: None)  # a route would run on the host
         return name
 

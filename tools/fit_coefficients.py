@@ -1,6 +1,6 @@
 """Fits the approximations that the kernels use. Needs mpmath, and takes about a minute.
 
-    python tools/fit_coefficients.py | ruff format - > jitdnn/kernels/coefficients.py
+    python tools/fit_coefficients.py | ruff format - > jitdnn/kernels/expr/coefficients.py
 
 Each is a ratio P / Q with Q monic (a polynomial has Q = 1) that makes the greatest relative error small.
 P - f Q is linear in the coefficients, so least squares solves it; dividing by the previous Q makes that
@@ -109,7 +109,7 @@ def main():
 
 import math
 
-from ..isa.types import F16, F32, F64
+from ...isa.types import F16, F32, F64
 
 # e^r, for |r| <= ln(2) / 2
 EXP = {{

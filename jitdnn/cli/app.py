@@ -8,8 +8,9 @@ import sys
 from collections.abc import Sequence
 
 import jitdnn as jd
+from jitdnn.cli import drivers  # noqa: F401 (it fills DRIVERS)
+from jitdnn.cli.case import DRIVERS
 from jitdnn.cli.commands import bench, check, dump, explain, probe
-from jitdnn.cli.drivers import DRIVERS
 from jitdnn.cli.flags import Parser, positive_integer
 
 _COMMANDS = {"probe": probe, "dump": dump, "explain": explain, "bench": bench, "check": check}

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-Make = Callable[[Shape, np.dtype[Any]], Array]  # a placeholder, or a sample
 
 SIGNIFICAND_BITS = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
 
@@ -35,26 +34,39 @@ class Tolerance:
         return cls(absolute, relative + 2.0 ** (1 - SIGNIFICAND_BITS[result.name]))
 
 
-def placeholder(shape: Shape, dtype: np.dtype[Any], is_writable: bool = False) -> Array:
-    """A C-contiguous array of zeros in no memory: a page needs no backing until it is written."""
-    size = math.prod(shape) * dtype.itemsize
-    try:
-        access = mmap.PROT_READ | mmap.PROT_WRITE * is_writable
-        pages = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE, prot=access)
-    except (OSError, OverflowError):
-        raise ValueError(f"an array of shape {shape} does not fit in the address space") from None
-    return np.ndarray(shape, dtype, pages)
+@dataclass(frozen=True)
+class Operand:
+    """An array that is yet to be made. Floats are multiples of `bound / 2**bits`, up to `bound` in size."""
 
+    shape: Shape
+    dtype: np.dtype[Any]
+    bits: int = 8
+    bound: float = 2.0
+    view: Callable[[Array], Any] = np.asarray  # from the C-contiguous array to what the function is given
+    is_written: bool = False
 
-def sample(rng: np.random.Generator, shape: Shape, dtype: np.dtype[Any], bits: int, bound: float) -> Array:
-    """Random multiples of `bound / 2**bits` up to `bound` in size; or any 8-bit values of an integer type."""
-    if dtype.kind in "iu":
-        low = 0 if dtype.kind == "u" else -128
-        return rng.integers(low, low + 256, shape, dtype)
-    steps = rng.integers(-(2**bits), 2**bits, shape, np.int32, endpoint=True)
-    values = np.empty(shape, dtype)
-    np.multiply(steps, bound / 2**bits, out=values, casting="unsafe")
-    return values
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def placeholder(self) -> Any:
+        """Zeros in no memory: a page needs no backing until it is written."""
+        try:
+            access = mmap.PROT_READ | mmap.PROT_WRITE * self.is_written
+            pages = mmap.mmap(-1, self.size * self.dtype.itemsize or 1, flags=mmap.MAP_PRIVATE, prot=access)
+        except (OSError, OverflowError):
+            raise ValueError(f"an array of shape {self.shape} does not fit in the address space") from None
+        return self.view(np.ndarray(self.shape, self.dtype, pages))
+
+    def sample(self, rng: np.random.Generator) -> Any:
+        """Random values; any 8-bit ones, for an integer type."""
+        if self.dtype.kind in "iu":
+            low = 0 if self.dtype.kind == "u" else -128
+            return self.view(rng.integers(low, low + 256, self.shape, self.dtype))
+        steps = rng.integers(-(2**self.bits), 2**self.bits, self.shape, np.int32, endpoint=True)
+        values = np.empty(self.shape, self.dtype)
+        np.multiply(steps, self.bound / 2**self.bits, out=values, casting="unsafe")
+        return self.view(values)
 
 
 def poisoned_like(expected: Array) -> Array:

@@ -1,19 +1,29 @@
-"""The flags that several primitives share, and the spelling of their values."""
-
-from __future__ import annotations
+"""A flag as data, the flags that stand for the functions' keywords, and the spelling of their values."""
 
 import argparse
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 import jitdnn as jd
-from jitdnn.isa.types import BF16, TYPES
 
 PostOp = str | tuple[Any, ...]
 
-_TYPES = {name: element for element in TYPES for name in (element.name, element.numpy_name)}
+_NUMPY_NAMES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "s32": "int32",
+    "s8": "int8",
+    "u8": "uint8",
+}
+_WIDTHS = re.compile(r"[0-9]{1,9}(:[0-9]{1,9})?")
+_BETWEEN_POST_OPS = re.compile(r",|(?<!:)\+(?=[a-z])")  # a plus may also be a number's sign
 
 
 class Parser(argparse.ArgumentParser):
@@ -23,89 +33,117 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(message)
 
 
-def add_isa_flag(add: Callable[..., object]) -> None:
-    add("--isa", metavar="LEVEL", help="the CPU level to generate for; `jitdnn probe` lists them")
+class Flag:
+    """An option of the command line and of batch files, which gives a value to the setting `key`."""
+
+    def __init__(
+        self,
+        usage: str,  # its names, then a word that stands for its value, unless it is a switch
+        help: str,
+        read: Callable[[str], Any] = str.lower,
+        default: Any = None,
+        note: str | Callable[[Any], Iterable[str]] | None = None,  # for the title of a case that sets it
+        sets: tuple[str, Any] | None = None,  # the key and value, for a switch that stands for another flag
+    ) -> None:
+        names, _, self.metavar = usage.partition(" ")
+        self.names, self.help, self.read, self.default = names.split("|"), help, read, default
+        key = self.names[0][2:].replace("-", "_")
+        self.names += [f"--{key}"] * ("_" in key)
+        self.key = sets[0] if sets else key
+        self.switched_on = sets[1] if sets else True
+        self._note = (f"{key}={{}}" if self.metavar else key) if note is None else note
+
+    def add_to(self, parser: argparse.ArgumentParser) -> None:
+        add = partial(parser.add_argument, *self.names, dest=self.key, default=self.default, help=self.help)
+        if self.metavar:
+            add(type=self.read, metavar=self.metavar)
+        else:
+            add(action="store_const", const=self.switched_on)
+
+    def notes(self, value: Any) -> Iterable[str]:
+        return self._note(value) if callable(self._note) else [self._note.format(value)]
 
 
-def add_post_ops_flag(add: Callable[..., object]) -> None:
-    add("--post-ops", "--post_ops", type=_post_ops, default=(), metavar="LIST", help="as in add,clip:0:6")
+def checked(convert: Callable[[str], Any], is_valid: Callable[[Any], bool], what: str) -> Callable[..., Any]:
+    """A reader of values, which says `what` it wanted."""
+
+    def read(text: str) -> Any:
+        with suppress(ValueError):
+            if is_valid(value := convert(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"{text[:80]!r} is not {what}")
+
+    return read
 
 
-def add_product_flags(parser: argparse.ArgumentParser) -> None:
-    """The keywords of a sum of products, such as matmul's."""
-    add = parser.add_argument_group("types and arithmetic").add_argument
-    add(
-        "--types",
-        "--dt",
-        type=_operand_types,
-        default="f32",
-        metavar="A[:B[:RESULT]]",
-        help="f64, f32 (the default), f16, bf16, s32, s8, u8, or numpy's names",
-    )
-    add("--dtype", type=dtype_named, metavar="TYPE", help="the result's type")
-    add("--fpmath", type=str.lower, metavar="MODE", help="strict, bf16, f16 or any: what f32 may round to")
-    add("--accumulation", type=str.lower, metavar="MODE", help="strict, or relaxed to allow short f16 sums")
-    add_isa_flag(add)
-
-    add = parser.add_argument_group("before and after the sums").add_argument
-    add("--zero-point", "--zero_point", type=int, metavar="N", help="subtract N from an integer input")
-    add("--scale", type=_scale, metavar="X|per-column", help="multiply the sums")
-    add("--bias", action="store_true", help="add one value per column")
-    add_post_ops_flag(add)
+def one_of(*choices: str) -> Callable[..., Any]:
+    return checked(str.lower, choices.__contains__, " or ".join(choices))
 
 
-def result_type(*named: np.dtype[Any] | None) -> np.dtype[Any] | None:
-    """That of `--types` or of `--dtype`."""
-    if len(results := {dtype for dtype in named if dtype is not None}) > 1:
-        raise ValueError("--types and --dtype name different result types")
-    return results.pop() if results else None
+number = checked(float, lambda _: True, "a number")
+integer = checked(int, lambda _: True, "an integer")
+positive_integer = checked(int, lambda value: value > 0, "a positive integer")
 
 
-def spelled(op: PostOp) -> str:
-    return op if isinstance(op, str) else ":".join([op[0], *(f"{number:g}" for number in op[1:])])
+def short_name(name: str) -> str:
+    for short, long in _NUMPY_NAMES.items():
+        if name.strip().lower() in (short, long):
+            return short
+    choices = ", ".join(_NUMPY_NAMES)
+    raise argparse.ArgumentTypeError(f"unknown type {name!r}: choose from {choices}, or numpy's names")
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    element = _TYPES.get(name.strip().lower())
-    if element is None:
-        choices = ", ".join(element.name for element in TYPES)
-        raise argparse.ArgumentTypeError(f"unknown type {name!r}: choose from {choices}, or numpy's names")
-    return np.dtype(jd.bfloat16 if element is BF16 else element.numpy_name)
+    short = short_name(name)
+    return np.dtype(jd.bfloat16 if short == "bf16" else _NUMPY_NAMES[short])
 
 
-def short_name(dtype: np.dtype[Any]) -> str:
-    return _TYPES[dtype.name].name
+def _post_ops(text: str) -> list[PostOp]:
+    """`add,clip:0:6` is ["add", ("clip", 0.0, 6.0)]. The library judges names and parameters."""
+    steps = (step.strip().split(":") for step in _BETWEEN_POST_OPS.split(text.lower()))
+    return [(name, *map(number, values)) if values else name for name, *values in steps]
 
 
-def positive_integer(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
-    return int(text)
+def _spelled(op: PostOp) -> str:
+    return op if isinstance(op, str) else ":".join([op[0], *(f"{value:g}" for value in op[1:])])
 
 
-def _operand_types(text: str) -> tuple[np.dtype[Any], np.dtype[Any], np.dtype[Any] | None]:
-    match [dtype_named(name) for name in text.split(":")]:
-        case [both]:
-            return both, both, None
-        case [a, b]:
-            return a, b, None
-        case [a, b, result]:
-            return a, b, result
-    raise argparse.ArgumentTypeError(f"{text!r} names more than three types")
+def _scale(text: str) -> Any:
+    return "per-column" if text.lower() == "per-column" else number(text)
 
 
-def _scale(text: str) -> float | str:
-    return "per-column" if text.lower() == "per-column" else _number(text)
+def _widths(text: str) -> list[tuple[int, int]]:
+    if not all(map(_WIDTHS.fullmatch, entries := text.split(","))):
+        raise argparse.ArgumentTypeError(f"{text[:80]!r} is not a list of widths, such as 0,0,1,2:3")
+    return [(int(ends[0]), int(ends[-1])) for ends in (entry.split(":") for entry in entries)]
 
 
-def _post_ops(text: str) -> tuple[PostOp, ...]:
-    """`add,clip:0:6` is ("add", ("clip", 0.0, 6.0)). The library judges names and parameters."""
-    steps = (step.strip().split(":") for step in text.lower().split(","))
-    return tuple((name, *map(_number, values)) if values else name for name, *values in steps)
+TYPES = Flag(
+    "--types|--dt A[:B...]",
+    "one type for all operands, or one for each and then perhaps the result's: "
+    f"{', '.join(_NUMPY_NAMES)}, or numpy's names; default: f32",
+    lambda text: [short_name(name) for name in text.split(":")],
+    default=["f32"],
+    note="",
+)
 
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number") from None
+# A primitive takes each of these whose key is a parameter of its function.
+KEYWORD_FLAGS = (
+    Flag("--dtype TYPE", "the result's type", short_name, note=""),
+    Flag("--ftz", "flush subnormal inputs and results to zero"),
+    Flag("--sat", "clamp the result to [0, 1]"),
+    Flag("--relu", "clamp the result at 0"),
+    Flag("--propagate-nan", "give NaN if either operand is NaN"),
+    Flag("--xorsign-abs", "compare magnitudes, and give the result the sign of the product"),
+    Flag("--axis N", "the axis to work along; default: the last", integer, -1),
+    Flag("--eps X", "what is added to the variance", number),
+    Flag("--pad-width LIST", "for all axes, or for each, as in 0,0,1,2:3; default: 1", _widths, [(1, 1)], ""),
+    Flag("--fpmath MODE", "strict, bf16, f16 or any: what f32 may round to"),
+    Flag("--accumulation MODE", "strict, or relaxed to allow short f16 sums"),
+    Flag("--isa LEVEL", "the CPU level to generate for; `jitdnn probe` lists them"),
+    Flag("--zero-point N", "subtract N from an integer input", integer),
+    Flag("--scale X|per-column", "multiply the sums", _scale),
+    Flag("--weight", "multiply by one value per column"),
+    Flag("--bias", "add one value per column"),
+    Flag("--post-ops|--attr-post-ops LIST", "as in add,clip:0:6", _post_ops, [], partial(map, _spelled)),
+)

@@ -1,7 +1,5 @@
 """Time rival libraries fairly in one process."""
 
-from __future__ import annotations
-
 import math
 import multiprocessing
 import os

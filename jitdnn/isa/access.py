@@ -1,16 +1,65 @@
 """Moves between memory and part of a vector register that touch exactly the bytes asked for.
 
 AVX-512 has a mask for every byte. AVX2 has none below four bytes, and its masked stores are very
-slow on AMD, so there a part is moved in pieces of 16, 8, 4, 2 and 1 bytes.
+slow on AMD, so there a part is moved in pieces of 16, 8, 4, 2 and 1 bytes, or, if its size is only known
+at run time, an element at a time.
 """
 
+from __future__ import annotations
+
+import struct
 from collections.abc import Iterator
 
 from .assembler import Assembler
-from .operands import Mem, Vec
+from .operands import Gpr, Label, Mask, Mem, Number, Variable, Vec, r11
 
 SUFFIX = {1: "b", 2: "w", 4: "d", 8: "q"}  # Intel's letter for an integer of so many bytes
 _WHOLE = {4: "vmovd", 8: "vmovq", 16: "vmovups", 32: "vmovups", 64: "vmovups"}
+
+
+class Count:
+    """How many of a register's elements exist, where that is only known at run time: from 1 to `most`."""
+
+    def __init__(self, asm: Assembler, left: Gpr | Mem, most: int) -> None:
+        """The smaller of `left` and `most`. It lasts as long as the current scope."""
+        self._asm, self.most, self.value, self._bits = asm, most, asm.slot(), asm.slot()
+        with asm.scope():
+            count = asm.gpr(most)
+            asm.cmp(count, left)
+            asm.cmovg(count, left)
+            asm.mov(self.value, count)
+            if asm.level.evex and most <= 64:
+                masks = struct.pack(f"<{most + 1}Q", *(2**lanes - 1 for lanes in range(most + 1)))
+                asm.lea(r11, asm.constant(masks))
+                asm.copy(self._bits, r11 + count * 8)
+
+    def mask(self) -> Mask:
+        return self._asm.lane_mask(self._bits)
+
+
+def most(count: int | Count) -> int:
+    return count if isinstance(count, int) else count.most
+
+
+def _skip_unless_exists(asm: Assembler, index: int, count: int | Count, past: Label) -> None:
+    if index and isinstance(count, Count):
+        asm.jump_if(count.value, "le", index, past)
+
+
+def displaced(asm: Assembler, address: Mem, distance: Number) -> Mem:
+    """It takes a register if the distance is not compiled in."""
+    if isinstance(distance, int):
+        return address + distance
+    asm.advance(pointer := asm.pointer(address), distance)
+    return pointer + 0
+
+
+def _addresses(asm: Assembler, first: Mem, count: int, stride: Number) -> Iterator[Mem]:
+    """Of evenly spaced elements. Each is good until the next is asked for."""
+    for index in range(count):
+        if isinstance(stride, Variable):
+            asm.advance(r11, stride) if index else asm.lea(r11, first)
+        yield r11 + 0 if isinstance(stride, Variable) else first + index * stride
 
 
 def _pieces(size: int) -> Iterator[tuple[int, int]]:
@@ -65,37 +114,62 @@ def store_bytes(asm: Assembler, target: Mem, source: Vec, size: int) -> None:
                 asm.emit(f"vpextr{SUFFIX[piece]}", target + offset, source, offset // piece)
 
 
-def load_elements(asm: Assembler, target: Vec, source: Mem, size: int, count: int, stride: int) -> None:
+def load_elements(
+    asm: Assembler, target: Vec, source: Mem, size: int, count: int | Count, stride: Number
+) -> None:
     """Loads `count` elements of `size` bytes that lie `stride` bytes apart, and clears the rest."""
-    if stride == size or count == 1:
-        load_bytes(asm, target, source, size * count)
-        return
-    per_lane, whole = 16 // size, target.sized(size * count)
+    whole = target.sized(size * most(count))
+    if most(count) == 1 or (stride == size and isinstance(count, int)):
+        load_bytes(asm, target, source, size * most(count))
+    elif isinstance(count, Count) and stride == size and asm.level.evex:
+        asm.emit(f"vmovdqu{8 * size}", whole, source, mask=count.mask(), zero=True)
+    elif isinstance(count, Count) and stride == size >= 4:
+        elements = (offset // size for offset in range(0, whole.size, 4))
+        asm.vpbroadcastd(whole, count.value)
+        asm.vpcmpgtd(whole, whole, asm.constant(struct.pack(f"<{whole.size // 4}i", *elements)))
+        asm.vmaskmovps(whole, whole, source)
+    else:
+        _gather(asm, whole, _addresses(asm, source, most(count), stride), size, count)
+
+
+def _gather(asm: Assembler, target: Vec, sources: Iterator[Mem], size: int, count: int | Count) -> None:
+    per_lane, done = 16 // size, asm.label("gathered")
     with asm.scope():
-        spare = asm.vector() if count > per_lane else target
-        for first in range(0, count, per_lane):
-            lane = (spare if first else target).sized(16)
-            load_bytes(asm, lane, source + first * stride, size)
-            for index in range(1, min(per_lane, count - first)):
-                asm.emit(f"vpinsr{SUFFIX[size]}", lane, lane, source + (first + index) * stride, index)
+        spare = asm.vector() if most(count) > per_lane else target
+        for first in range(0, most(count), per_lane):
+            lane, filled = (spare if first else target).sized(16), asm.label("filled")
+            _skip_unless_exists(asm, first, count, done)
+            load_bytes(asm, lane, next(sources), size)
+            for index in range(1, min(per_lane, most(count) - first)):
+                _skip_unless_exists(asm, first + index, count, filled)
+                asm.emit(f"vpinsr{SUFFIX[size]}", lane, lane, next(sources), index)
+            asm.place(filled)
             if first:
                 insert = "vinsertf32x4" if asm.level.evex else "vinsertf128"
-                asm.emit(insert, whole, whole, lane, first // per_lane)
+                asm.emit(insert, target, target, lane, first // per_lane)
+    asm.place(done)
 
 
-def store_elements(asm: Assembler, target: Mem, source: Vec, size: int, count: int, stride: int) -> None:
+def store_elements(
+    asm: Assembler, target: Mem, source: Vec, size: int, count: int | Count, stride: Number
+) -> None:
     """Stores `count` elements of `size` bytes, `stride` bytes apart. The register's contents may be lost."""
-    if stride == size or count == 1:
-        store_bytes(asm, target, source, size * count)
+    if most(count) == 1 or (stride == size and isinstance(count, int)):
+        store_bytes(asm, target, source, size * most(count))
         return
-    per_lane, lane = 16 // size, source.sized(16)
-    for index in range(count):
+    if isinstance(count, Count) and stride == size and asm.level.evex:
+        asm.emit(f"vmovdqu{8 * size}", target, source.sized(size * count.most), mask=count.mask())
+        return
+    per_lane, lane, done = 16 // size, source.sized(16), asm.label("scattered")
+    for index, place in enumerate(_addresses(asm, target, most(count), stride)):
+        _skip_unless_exists(asm, index, count, done)
         if index and index % per_lane == 0:
             if asm.level.evex:
                 asm.valignd(source.sized(64), source.sized(64), source.sized(64), 4)
             else:
                 asm.vextractf128(lane, source.sized(32), 1)
-        asm.emit(f"vpextr{SUFFIX[size]}", target + index * stride, lane, index % per_lane)
+        asm.emit(f"vpextr{SUFFIX[size]}", place, lane, index % per_lane)
+    asm.place(done)
 
 
 def broadcast(asm: Assembler, target: Vec, source: Mem | Vec, size: int) -> None:

@@ -23,9 +23,11 @@ from .operands import (
     Label,
     Mask,
     Mem,
+    Number,
     Operand,
     Register,
     Tmm,
+    Variable,
     Vec,
     r11,
     rax,
@@ -37,10 +39,12 @@ from .table import CONDITIONS, MNEMONICS
 ARGUMENTS = tuple(GPRS[8][index] for index in (7, 6, 2, 1, 8, 9))
 _CALLER_SAVED = tuple(GPRS[8][index] for index in (0, 1, 2, 6, 7, 8, 9, 10))
 _CALLEE_SAVED = tuple(GPRS[8][index] for index in (3, 5, 12, 13, 14, 15))
+_SCOPED_MASKS = MASKS[1:4]  # k4 to k6 hold constants, and k7 serves one instruction at a time
 _OPPOSITE = {
     name: other for name, code in CONDITIONS.items() for other, c in CONDITIONS.items() if c == code ^ 1
 }
 _LOOP_ALIGNMENT = 32
+_PAGE = 4096
 
 _R = TypeVar("_R", bound=Register)
 
@@ -111,20 +115,29 @@ class Assembler:
         self.mov(r11, value)
         return r11
 
-    def copy(self, target: Gpr | Mem, source: Gpr | Mem | int) -> None:
-        """`mov` of 64 bits between any two places."""
-        if isinstance(target, Mem) and isinstance(source, Mem):
-            self.mov(r11, source)
-            source = r11
-        self.mov(target, self.immediate(source) if isinstance(source, int) else source)
+    def _source(self, value: Gpr | Mem | Number, target: Gpr | Mem) -> Gpr | Mem | int:
+        """`value` as the second operand of an instruction on `target`."""
+        if isinstance(value, int):
+            return self.immediate(value)
+        if isinstance(value, Variable):
+            if value.factor != 1:
+                self.imul(r11, value.word, value.factor)
+                return r11
+            value = value.word
+        if isinstance(value, Mem) and isinstance(target, Mem):
+            self.mov(r11, value)
+            return r11
+        return value
 
-    def advance(self, target: Gpr | Mem, distance: Gpr | Mem | int) -> None:
+    def copy(self, target: Gpr | Mem, source: Gpr | Mem | Number) -> None:
+        """`mov` of 64 bits between any two places."""
+        is_direct = isinstance(target, Gpr) and isinstance(source, int)
+        self.mov(target, source if is_direct else self._source(source, target))
+
+    def advance(self, target: Gpr | Mem, distance: Gpr | Mem | Number) -> None:
         """`add` of 64 bits between any two places. The flags are left undefined."""
-        if isinstance(distance, Mem):
-            self.mov(r11, distance)
-            distance = r11
         if distance != 0:
-            self.add(target, self.immediate(distance) if isinstance(distance, int) else distance)
+            self.add(target, self._source(distance, target))
 
     def call_function(self, function: int | Gpr | Mem, *arguments: Gpr | Mem | int) -> None:
         """Calls a C function. Arguments are loaded in order: none may live in an earlier one's register."""
@@ -153,12 +166,12 @@ class Assembler:
     def jump(self, target: Label, condition: str | None = None) -> None:
         self._items.append(Jump(condition, target))
 
-    def jump_if(self, left: Gpr | Mem, condition: str, right: Gpr | Mem | int, target: Label) -> None:
-        self.cmp(left, self.immediate(right) if isinstance(right, int) else right)
+    def jump_if(self, left: Gpr | Mem, condition: str, right: Gpr | Mem | Number, target: Label) -> None:
+        self.cmp(left, self._source(right, left))
         self.jump(target, condition)
 
     @contextmanager
-    def when(self, left: Gpr | Mem, condition: str, right: Gpr | Mem | int) -> Iterator[None]:
+    def when(self, left: Gpr | Mem, condition: str, right: Gpr | Mem | Number) -> Iterator[None]:
         """Runs the block only if `left condition right`, as in `when(rows, "g", 0)`."""
         skip = self.label("skip")
         self.jump_if(left, _OPPOSITE[condition], right, skip)
@@ -167,14 +180,14 @@ class Assembler:
         self.place(skip)
 
     @contextmanager
-    def while_(self, left: Gpr | Mem, condition: str, right: Gpr | Mem | int) -> Iterator[None]:
+    def while_(self, left: Gpr | Mem, condition: str, right: Gpr | Mem | Number) -> Iterator[None]:
         with self.when(left, condition, right):
             top = self.place(self.label("while"))
             yield
             self.jump_if(left, condition, right, top)
 
     @contextmanager
-    def loop(self, count: int | Gpr | Mem, *, inner: bool = True) -> Iterator[None]:
+    def loop(self, count: Gpr | Mem | Number, *, inner: bool = True) -> Iterator[None]:
         """Runs the block `count` times, which must be at least once.
 
         An inner loop is aligned and counts in a register; an outer one counts on the stack.
@@ -220,11 +233,11 @@ class Assembler:
         for register in registers:
             del self._held[register.sized(64) if isinstance(register, Vec) else register]
 
-    def gpr(self, value: Gpr | Mem | int | None = None, *, lasting: bool = False) -> Gpr:
+    def gpr(self, value: Gpr | Mem | Number | None = None, *, lasting: bool = False) -> Gpr:
         """A register, holding `value` if one is given. A lasting one survives `call_function`."""
         register = self._take(_CALLEE_SAVED if lasting else _CALLER_SAVED + _CALLEE_SAVED)
         if value is not None:
-            self.mov(register, value)
+            self.copy(register, value)
         return register
 
     def pointer(self, address: Mem) -> Gpr:
@@ -241,14 +254,20 @@ class Assembler:
     def free_gprs(self) -> int:
         return sum(register not in self._held for register in _CALLER_SAVED + _CALLEE_SAVED)
 
+    def free_masks(self) -> int:
+        return sum(register not in self._held for register in _SCOPED_MASKS)
+
     def mask(self) -> Mask:
-        return self._take(MASKS[1:4])
+        return self._take(_SCOPED_MASKS)
 
     def tile(self) -> Tmm:
         return self._take(TILES)
 
-    def lane_mask(self, bits: int) -> Mask:
+    def lane_mask(self, bits: int | Mem) -> Mask:
         """A mask register with these bits, for the next instruction. The first few are set once, on entry."""
+        if isinstance(bits, Mem):
+            self.kmovq(MASKS[7], bits)
+            return MASKS[7]
         if bits in self._lane_masks:
             return self._lane_masks[bits]
         mask, body = MASKS[4 + len(self._lane_masks)], self._items
@@ -259,7 +278,7 @@ class Assembler:
         self._items = body
         return mask
 
-    def slot(self, value: Gpr | Mem | int | None = None, *, size: int = 8) -> Mem:
+    def slot(self, value: Gpr | Mem | Number | None = None, *, size: int = 8) -> Mem:
         """Room on the stack, holding `value` if one is given."""
         start = self._frame_top + -self._frame_top % (64 if size > 8 else 8)
         self._frame_top = start + size
@@ -276,16 +295,25 @@ class Assembler:
 
     # The whole function
 
+    def _open_frame(self) -> None:
+        """A large frame is touched a page at a time, so that it cannot step over the stack's guard page."""
+        self.mov(r11, rsp)
+        stride = _PAGE - 64  # leaves room for the alignment
+        probes, rest = divmod(self._frame_bytes, stride)
+        for _ in range(probes):
+            self.sub(rsp, stride)
+            self.mov(rsp + 0, r11)
+        self.sub(rsp, rest)
+        self.and_(rsp, -64)
+        self.mov(rsp + 0, r11)
+
     def finish(self) -> Program:
         body, self._items = self._items, []
         saved = [register for register in _CALLEE_SAVED if register in self._ever_held]
         for register in saved:
             self.push(register)
         if self._needs_frame:
-            self.mov(r11, rsp)
-            self.sub(rsp, self._frame_bytes)
-            self.and_(rsp, -64)
-            self.mov(rsp + 0, r11)
+            self._open_frame()
         self._items += [*self._set_up, *body, self.exit]
         if any(isinstance(register, Vec) for register in self._ever_held):
             self.vzeroupper()
@@ -296,6 +324,7 @@ class Assembler:
         self.ret()
         if self._constants:
             self._items.append(Align(64))
-        for content in sorted(self._constants, key=len, reverse=True):  # largest first keeps each aligned
+        # In this order, each is aligned to the largest power of two that divides its length.
+        for content in sorted(self._constants, key=lambda each: len(each) & -len(each), reverse=True):
             self._items += [self._constants[content], Data(content)]
         return Program(self.name, self._items)

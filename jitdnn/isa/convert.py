@@ -4,11 +4,13 @@ Every narrowing rounds once, to nearest even, and keeps subnormals and NaN. Inte
 and NaN becomes 0.
 """
 
-from .access import broadcast, load_elements, store_elements
+from collections.abc import Iterator
+
+from .access import SUFFIX, Count, broadcast, displaced, load_bytes, load_elements, most, store_elements
 from .assembler import Assembler
 from .levels import Level
-from .operands import Mem, Vec
-from .types import BF16, F16, F32, F64, S8, S16, S32, U8, Type
+from .operands import Mem, Number, Vec
+from .types import BF16, F16, F32, F64, S8, S16, S32, U8, UNSIGNED, Type
 from .vector import Vectors
 
 _LARGEST_F32_BELOW_2_31 = 2147483520.0
@@ -17,7 +19,7 @@ _HIGH_HALVES = b"".join((2 * lane + 1).to_bytes(2, "little") for lane in range(3
 _SUBNORMAL_CLASS = 0x20  # of vfpclassps
 
 
-def load(vec: Vectors, target: Vec, source: Mem, stored: Type, count: int, stride: int) -> None:
+def load(vec: Vectors, target: Vec, source: Mem, stored: Type, count: int | Count, stride: Number) -> None:
     """Loads `count` elements, no wider than a lane, into lanes.
 
     The other lanes are zero, unless the stride is 0: then all of them hold the one element.
@@ -33,19 +35,19 @@ def load(vec: Vectors, target: Vec, source: Mem, stored: Type, count: int, strid
     widen(vec, target, raw, stored)
 
 
-def operand(vec: Vectors, source: Mem, stored: Type, count: int, stride: int) -> Vec | Mem:
+def operand(vec: Vectors, source: Mem, stored: Type, count: int | Count, stride: Number) -> Vec | Mem:
     """What `load` would give, left in memory if an instruction can read it from there."""
     if stored is vec.type:
         if count == vec.lanes and stride == stored.size:
             return source
-        if stride == 0 and vec.evex:
+        if stride == 0 and vec.broadcasts:
             return source.to_all_lanes()
     register = vec.new()
     load(vec, register, source, stored, count, stride)
     return register
 
 
-def store(vec: Vectors, target: Mem, value: Vec, stored: Type, count: int, stride: int) -> None:
+def store(vec: Vectors, target: Mem, value: Vec, stored: Type, count: int | Count, stride: Number) -> None:
     """Stores the first `count` lanes as elements of any type. The register's contents are lost."""
     if vec.type is not F64 and (stored is F64 or (vec.type is S32 and stored is BF16)):
         _store_through_float64(vec, target, value, stored, count, stride)
@@ -74,28 +76,88 @@ def leaves_copies(level: Level, wanted: Type, stored: Type) -> bool:
 
 
 def load_packed(
-    asm: Assembler, target: Vec, wanted: Type, source: Mem, stored: Type, count: int, stride: int
+    asm: Assembler,
+    target: Vec,
+    wanted: Type,
+    source: Mem,
+    stored: Type,
+    count: int | Count,
+    stride: Number,
+    flips: bool = False,
 ) -> None:
-    """Loads `count` elements as `wanted` ones, side by side."""
-    if stored is wanted or wanted is S16:
+    """Loads `count` elements as `wanted` ones, side by side.
+
+    If it `flips` their top bits, bytes move by 128 into the range of the other sign, and do not saturate.
+    """
+    if flips or stored is wanted or wanted is S16:
         load_elements(asm, target, source, stored.size, count, stride)
-        if stored is not wanted:
+        if flips:
+            Vectors(asm, S32).bitwise("xor", target, target, asm.constant(b"\x80" * target.size))
+        elif stored is not wanted:
             asm.emit("vpmovsxbw" if stored is S8 else "vpmovzxbw", target, target.sized(target.size // 2))
         return
     vec = Vectors(asm, _lanes_between(stored, wanted))
+    whole = target.sized(vec.bytes)
     with asm.scope():
-        for first in range(0, count, vec.lanes):  # twice at most: a half type has twice the elements
-            part = vec.new() if first else target.sized(vec.bytes)
-            raw, at = part.sized(vec.lanes * stored.size), source + first * stride
-            if stride == stored.size and count - first >= vec.lanes:
+        for is_second, at, present in _by_register(vec, source, count, stride):
+            part = vec.new() if is_second else whole
+            if stride == stored.size and present == vec.lanes:
                 load(vec, part, at, stored, vec.lanes, stride)
             else:
-                load_elements(asm, part, at, stored.size, min(vec.lanes, count - first), stride)
-                widen(vec, part, raw, stored)
+                load_elements(asm, part, at, stored.size, present, stride)
+                widen(vec, part, part.sized(vec.lanes * stored.size), stored)
             packed = narrow(vec, part, wanted)
-            if first:
-                whole = target.sized(vec.bytes)
+            if is_second:
                 asm.emit("vinsertf64x4" if vec.evex else "vinsertf128", whole, whole, packed, 1)
+
+
+def _by_register(
+    vec: Vectors, first: Mem, count: int | Count, stride: Number
+) -> Iterator[tuple[bool, Mem, int | Count]]:
+    """Splits the elements of up to two registers: whether it is the second, its address, and its count."""
+    asm, lanes = vec.asm, vec.lanes
+    if most(count) <= lanes:
+        yield False, first, count
+        return
+    yield False, first, lanes if isinstance(count, int) else Count(asm, count.value, lanes)
+    with asm.scope() if isinstance(count, int) else asm.when(count.value, "g", lanes):
+        if isinstance(count, Count):
+            asm.sub(left := asm.slot(count.value), lanes)
+        rest = count - lanes if isinstance(count, int) else Count(asm, left, count.most - lanes)
+        yield True, displaced(asm, first, lanes * stride), rest
+
+
+def resize(asm: Assembler, value: Vec, source: Type, size: int) -> None:
+    """Changes the width of integer lanes, extending them as their type says or dropping their high bits."""
+    own = source.size
+    while own < size:
+        wider = min(4 * own, size)
+        mnemonic = f"vpmov{'s' if source.signed else 'z'}x{SUFFIX[own]}{SUFFIX[wider]}"
+        asm.emit(mnemonic, value, value.sized(value.size * own // wider))
+        own = wider
+    while own > size:
+        half = own // 2
+        if asm.level.evex:
+            asm.emit(f"vpmov{SUFFIX[own]}{SUFFIX[half]}", value.sized(32), value)
+        else:
+            low_halves = bytes(byte for byte in range(16) if byte % own < half)
+            asm.vpshufb(value, value, asm.constant(low_halves * 4))
+            asm.vpermq(value, value, 0b1000)
+        own = half
+
+
+def load_every_second(asm: Assembler, target: Vec, source: Mem, size: int, count: int) -> None:
+    """Loads elements that lie two apart as the low halves of wider ones, which is quicker than a gather."""
+    pairs = Vectors(asm, UNSIGNED[2 * size])
+    with asm.scope():
+        for is_second, at, present in _by_register(pairs, source, count, 2 * size):
+            part = pairs.new() if is_second else target
+            is_whole = not is_second and count > pairs.lanes
+            load_bytes(asm, part, at, pairs.bytes if is_whole else (2 * most(present) - 1) * size)
+            resize(asm, part, pairs.type, size)
+            if is_second:
+                insert = "vinsertf64x4" if pairs.evex else "vinsertf128"
+                asm.emit(insert, target, target, part.sized(pairs.bytes // 2), 1)
 
 
 def widen(vec: Vectors, target: Vec, raw: Vec | Mem, stored: Type) -> None:
@@ -140,17 +202,17 @@ def narrow(vec: Vectors, value: Vec, stored: Type) -> Vec:
 
 
 def _store_through_float64(
-    vec: Vectors, target: Mem, value: Vec, stored: Type, count: int, stride: int
+    vec: Vectors, target: Mem, value: Vec, stored: Type, count: int | Count, stride: Number
 ) -> None:
     """float64 holds any 32-bit lane exactly, but only half as many."""
     wide, half = vec.of(F64), value.sized(vec.bytes // 2)
     with vec.asm.scope():
         part = wide.new()
-        for first in range(0, count, wide.lanes):
-            if first:
+        for is_second, at, present in _by_register(wide, target, count, stride):
+            if is_second:
                 vec.asm.emit("vextractf64x4" if vec.evex else "vextractf128", half, value, 1)
             widen(wide, part, half, vec.type)
-            store(wide, target + first * stride, part, stored, min(wide.lanes, count - first), stride)
+            store(wide, at, part, stored, present, stride)
 
 
 def _round_to_odd(vec: Vectors, value: Vec) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(NamedTuple):
     name: str
-    features: frozenset[str] = field(compare=False, repr=False)
+    features: frozenset[str]
 
     @property
     def evex(self) -> bool:
@@ -27,6 +26,9 @@ class Level:
     @property
     def vector_registers(self) -> int:
         return 32 if self.evex else 16
+
+    def includes(self, other: Level) -> bool:
+        return other.features <= self.features
 
     def extended(self, name: str, *features: str) -> Level:
         return Level(name, self.features | set(features))

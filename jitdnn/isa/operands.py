@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TypeAlias
 
 
@@ -108,6 +109,24 @@ class Mem:
         return Mem(self.base, self.displacement, self.index, self.scale, broadcast=True)
 
 
+@dataclass(frozen=True)
+class Variable:
+    """A size or a stride that is not compiled in: a word of the task's record, times a constant."""
+
+    index: int
+    factor: int = 1
+
+    @property
+    def word(self) -> Mem:
+        return TASK + 8 * self.index
+
+    def __mul__(self, factor: int) -> Number:
+        return Variable(self.index, self.factor * factor) if factor else 0
+
+    __rmul__ = __mul__
+
+
+Number: TypeAlias = int | Variable
 Operand: TypeAlias = Register | Mem | Label | int
 
 _WORDS = ["ax", "cx", "dx", "bx", "sp", "bp", "si", "di"]
@@ -129,3 +148,4 @@ MASKS = tuple(Mask(f"k{index}", "k", index, 8) for index in range(8))
 TILES = tuple(Tmm(f"tmm{index}", "tmm", index, 1024) for index in range(8))
 
 rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15 = GPRS[8]
+TASK = rsi  # where a kernel keeps the address of its task

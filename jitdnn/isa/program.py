@@ -104,6 +104,19 @@ class Program:
                 yield from (f"    {line}" for line in _comment(item))
 
 
+def joined(programs: Sequence[Program]) -> Program:
+    """One after another, for reading. Each keeps its bytes, but its labels get a prefix."""
+    if len(programs) == 1:
+        return programs[0]
+    items: list[Item] = []
+    for index, program in enumerate(programs):
+        for label in program._items:
+            if isinstance(label, Label):
+                label.name = f"k{index}_{label.name.lstrip('.')}"
+        items += Align(64), program.name, *program._items
+    return Program(f"{len(programs)} kernels", items)
+
+
 def _padding(size: int) -> bytes:
     whole, rest = divmod(size, len(_NOPS) - 1)
     return _NOPS[-1] * whole + _NOPS[rest]

@@ -79,12 +79,11 @@ def add_neighbours(vec: Vectors, first: Vec, second: Vec) -> None:
             asm.vpermpd(first, first, 0b11_01_10_00)
 
 
-def across_lanes(vec: Vectors, name: str, value: Vec) -> None:
-    """Leaves the "add" or the "max" of all the lanes in each of them."""
-    halves = [("vshufi32x4", 0x4E), ("vshufi32x4", 0xB1)] if vec.evex else [("vperm2i128", 1)]
-    within = [("vshufps", 0x4E), ("vshufps", 0xB1)][: 1 if vec.type is F64 else 2]
-    with vec.asm.scope():
-        swapped = vec.new()
-        for shuffle, order in halves + within:
-            vec.asm.emit(shuffle, swapped, value, value, order)
-            vec.binary(name, value, value, swapped)
+def swap(asm: Assembler, target: Vec, source: Vec, size: int) -> None:
+    """Exchanges each even group of `size` bytes with the next one."""
+    if size < 16:
+        asm.vpshufb(target, source, asm.constant(bytes(byte % 16 ^ size for byte in range(target.size))))
+    elif asm.level.evex:
+        asm.vshufi32x4(target, source, source, 0x4E if size == 32 else 0xB1)
+    else:
+        asm.vperm2i128(target, source, source, 1)

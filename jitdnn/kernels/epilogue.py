@@ -1,34 +1,35 @@
-"""The end of a tile: out = convert(post_ops(sums)). Scale and bias are the chain's first "mul" and "add".
+"""The end of a tile: out = convert(expression(sums, arrays)), with the sums still in their registers."""
 
-Integer sums stay in int32 for as long as the chain is exact there, and then move to float32.
-"""
+from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from ..isa import convert
-from ..isa.blocks import TILE_STORE
-from ..isa.dot import DotUnit, TileUnit
-from ..isa.operands import Gpr, Mem, Vec
-from ..isa.types import F32, Type
+from ..isa.access import Count, most
+from ..isa.operands import Gpr, Mem, Number, Vec
+from ..isa.types import Type
 from ..isa.vector import Vectors
-from . import postops
+from .expr.emit import emit
+from .expr.legalise import operations
+from .expr.node import Expr, read
 from .nest import Cursors
-from .postops import PostOp
 
-_SPARE_VECTORS = 2  # that a light post-op or a conversion needs
+SUMS = "sums"  # the key of the read that stands for them. Array number i has the key i.
+
+_SPARE_VECTORS = 2  # that an expression or a conversion needs
+_MOST_LIGHT_OPERATIONS = 10
 
 
-@dataclass(frozen=True)
-class Matrix:
+class Matrix(NamedTuple):
     """How a 2-D operand lies in memory. Strides are in bytes."""
 
     type: Type
-    row_stride: int
-    column_stride: int
+    row_stride: Number
+    column_stride: Number
 
-    def transposed(self) -> "Matrix":
+    def transposed(self) -> Matrix:
         return Matrix(self.type, self.column_stride, self.row_stride)
 
     @property
@@ -40,57 +41,66 @@ class Matrix:
         return self.row_stride == self.type.size
 
 
-def integer_steps(chain: Sequence[PostOp], integer_arrays: Iterable[bool]) -> int:
-    """How many of the first post-ops keep integer sums whole. There is a flag for each "add" and "mul"."""
-    is_integer = iter(integer_arrays)
-    for index, op in enumerate(chain):
-        if op.name == "add":
-            is_exact = next(is_integer)
-        else:
-            is_exact = op.name in ("relu", "clip") and all(math.isinf(x) or x % 1 == 0 for x in op.parameters)
-        if not is_exact:
-            return index
-    return len(chain)
+class Strides(NamedTuple):
+    """A matrix whose strides are known, as planners see it."""
+
+    type: Type
+    row_stride: int
+    column_stride: int
+
+    @property
+    def rows_are_dense(self) -> bool:
+        return self.column_stride == self.type.size
+
+    @property
+    def columns_are_dense(self) -> bool:
+        return self.row_stride == self.type.size
 
 
-@dataclass(frozen=True)
-class Epilogue:
-    chain: tuple[PostOp, ...]
-    arrays: tuple[Matrix, ...]  # one for each "add" or "mul"
+_operations = lru_cache(256)(operations)
+
+
+class Epilogue(NamedTuple):
+    expr: Expr | None  # None leaves the sums as they are
+    arrays: tuple[Matrix, ...]
     out: Matrix
 
     @property
     def matrices(self) -> tuple[Matrix, ...]:
         return *self.arrays, self.out
 
-    def transposed(self) -> "Epilogue":
-        return Epilogue(self.chain, tuple(array.transposed() for array in self.arrays), self.out.transposed())
+    def transposed(self) -> Epilogue:
+        return Epilogue(
+            self.expr, tuple([array.transposed() for array in self.arrays]), self.out.transposed()
+        )
 
-    def is_plain(self, unit: DotUnit, columns: int) -> bool:
-        """Whether tile registers can be stored straight into the result."""
-        assert isinstance(unit, TileUnit)
-        out, size = self.out, unit.sum_type.size
-        refusal = TILE_STORE.refusal(columns, size, out.column_stride, unit.width * size)
-        return not self.chain and out.type is unit.sum_type and not refusal
+    def is_light(self, vec: Vectors) -> bool:
+        """Whether it is short enough to write out for every vector of a tile."""
+        is_short = not self.expr or _operations((self.expr,), vec.asm.level) <= _MOST_LIGHT_OPERATIONS
+        return is_short and len(self.arrays) <= 4
 
     def finish_registers(
-        self, vec: Vectors, rows: Sequence[Sequence[Vec]], columns: int, at: Cursors
+        self, vec: Vectors, rows: Sequence[Sequence[Vec]], columns: int | Count, at: Cursors
     ) -> None:
-        """Short chains are written out for every row. Long ones go through memory, to be written once."""
+        """A light epilogue is written out for every row. Others go through memory, to be written once."""
         asm = vec.asm
-        asm.comment("finish: " + ", ".join([*map(str, self.chain), f"store as {self.out.type}"]))
-        is_short = (
-            len(self.chain) <= 4
-            and all(op.is_light for op in self.chain)
-            and all(matrix.column_stride in (0, matrix.type.size) or columns == 1 for matrix in self.matrices)
-            and self.out.type.size <= vec.type.size
+        asm.comment(f"finish, and store as {self.out.type}")
+        is_dense = all(
+            matrix.column_stride in (0, matrix.type.size) or columns == 1 for matrix in self.matrices
         )
+        is_short = self.is_light(vec) and is_dense and self.out.type.size <= vec.type.size
         with asm.scope():
             if is_short and asm.free_vectors() >= _SPARE_VECTORS:
-                pointers = [asm.gpr(cursor) for cursor in at]
+                pointers, down = (
+                    [asm.gpr(cursor) for cursor in at],
+                    [matrix.row_stride for matrix in self.matrices],
+                )
                 for index, row in enumerate(rows):
+                    starts = [index * stride if isinstance(stride, int) else 0 for stride in down]
+                    for pointer, stride in zip(pointers, down, strict=True):
+                        asm.advance(pointer, stride if index and not isinstance(stride, int) else 0)
                     for vector, value in enumerate(row):
-                        self._finish(vec, value, index, vector * vec.lanes, columns, pointers)
+                        self._finish(vec, value, vector * vec.lanes, columns, pointers, starts)
                 return
             pitch = len(rows[0]) * vec.bytes
             spilled = asm.slot(size=len(rows) * pitch)
@@ -98,47 +108,62 @@ class Epilogue:
                 for vector, value in enumerate(row):
                     asm.vmovups(spilled + index * pitch + vector * vec.bytes, value)
                 asm.release(*row)
-            self.finish_memory(vec, spilled, pitch, len(rows), columns, at)
+            self.finish_memory(vec, asm.pointer(spilled), pitch, len(rows), columns, at)
 
     def finish_memory(
-        self, vec: Vectors, sums: Mem, pitch: int, rows: int | Mem, columns: int, at: Cursors
+        self, vec: Vectors, source: Gpr, pitch: int, rows: int | Mem, columns: int | Count, at: Cursors
     ) -> None:
+        """It moves `source` past the sums."""
         asm = vec.asm
         with asm.scope():
-            hold = asm.gpr if len(at) + 2 <= asm.free_gprs() else asm.slot  # with the source and a count
-            source, cursors = asm.pointer(sums), [hold(cursor) for cursor in at]
-            with asm.loop(rows):
-                for first in range(0, columns, vec.lanes):
+            is_known = all(isinstance(matrix.column_stride, int) for matrix in self.matrices)
+            others = 1 if is_known and isinstance(columns, int) else 4  # a count, and addresses
+            hold = asm.gpr if len(at) + others <= asm.free_gprs() else asm.slot
+            cursors = [hold(cursor) for cursor in at]
+            with asm.loop(rows, inner=asm.free_gprs() >= others):
+                for first in range(0, most(columns), vec.lanes):
                     with asm.scope():
-                        self._finish(vec, vec.new(source + first * vec.type.size), 0, first, columns, cursors)
+                        value = vec.new(source + first * vec.type.size)
+                        self._finish(vec, value, first, columns, cursors, [0] * len(at))
                 asm.add(source, pitch)
                 for cursor, matrix in zip(cursors, self.matrices, strict=True):
                     asm.advance(cursor, matrix.row_stride)
 
     def _finish(
-        self, vec: Vectors, value: Vec, row: int, column: int, columns: int, at: Sequence[Gpr | Mem]
+        self,
+        vec: Vectors,
+        sums: Vec,
+        column: int,
+        columns: int | Count,
+        at: Sequence[Gpr | Mem],
+        starts: Sequence[int],
     ) -> None:
-        asm, count = vec.asm, min(vec.lanes, columns - column)
-        places = zip(at, self.matrices, strict=True)
-        first_in_floats = None
-        if vec.type.integer:
-            first_in_floats = integer_steps(self.chain, (array.type.integer for array in self.arrays))
+        """One vector. A count of columns is never more than that."""
+        asm, count = vec.asm, columns if isinstance(columns, Count) else min(vec.lanes, columns - column)
 
-        def next_place() -> tuple[Mem, Matrix]:
-            cursor, matrix = next(places)
-            pointer = cursor if isinstance(cursor, Gpr) else asm.gpr(cursor)
-            return pointer + (row * matrix.row_stride + column * matrix.column_stride), matrix
+        def address(index: int) -> Mem:
+            cursor, offset = at[index], column * self.matrices[index].column_stride
+            if isinstance(cursor, Gpr) and isinstance(offset, int):
+                return cursor + (starts[index] + offset)
+            asm.copy(spare, cursor)
+            asm.advance(spare, offset)
+            return spare + starts[index]
 
-        for index, op in enumerate(self.chain):
-            if index == first_in_floats:
-                convert.widen(vec.of(F32), value, value, vec.type)
-                vec = vec.of(F32)
-            with asm.scope():
-                array = None
-                if op.takes_array:
-                    source, matrix = next_place()
-                    array = convert.operand(vec, source, matrix.type, count, matrix.column_stride)
-                postops.apply(vec, op, value, array)
+        def load(node: Expr) -> Vec | Mem:
+            array = self.arrays[node.value]
+            return convert.operand(
+                vec.of(node.type), address(node.value), array.type, count, array.column_stride
+            )
+
+        def store(value: Vec) -> None:
+            lanes = vec.of(self.expr.type) if self.expr else vec
+            convert.store(lanes, address(-1), value, self.out.type, count, self.out.column_stride)
+
         with asm.scope():
-            target, out = next_place()
-            convert.store(vec, target, value, out.type, count, out.column_stride)
+            offsets = (column * matrix.column_stride for matrix in self.matrices)
+            if isinstance(at[-1], Mem) or not all(isinstance(offset, int) for offset in offsets):
+                spare = asm.gpr()
+            if self.expr:
+                emit(asm, [(self.expr, store)], load, {read(SUMS, vec.type): sums})
+            else:
+                store(sums)

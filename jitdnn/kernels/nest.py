@@ -9,17 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
+from ..isa.access import Count
 from ..isa.assembler import ARGUMENTS, Assembler
-from ..isa.operands import Gpr, Mem
+from ..isa.operands import Gpr, Mem, Number, Variable
 
 Cursors = tuple[Mem, ...]  # a stack slot for each buffer, holding an address inside it
-Strides = Sequence[int | Mem]
+Strides = Sequence[Number | Mem]
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     length: int
     strides: tuple[int, ...]  # in bytes, one for each buffer
 
@@ -37,11 +37,17 @@ def merge_axes(axes: Sequence[Axis]) -> list[Axis]:
 
 def task_record(origin: Sequence[int], axes: Sequence[Axis], box: Sequence[range], *own: int) -> list[int]:
     """What `Nest` reads: each buffer's start, each axis's count and strides, and the kernel's own words."""
-    starts, loops = list(origin), []
-    for axis, part in zip(axes, box, strict=True):
-        starts = [start + part.start * stride for start, stride in zip(starts, axis.strides, strict=True)]
-        loops += [len(part), *axis.strides]
+    starts, loops = origin, list[int]()
+    for (_, strides), part in zip(axes, box, strict=True):
+        if part.start:
+            starts = [start + part.start * stride for start, stride in zip(starts, strides, strict=True)]
+        loops += len(part), *strides
     return [*starts, *loops, *own]
+
+
+def own_word(buffers: int, rank: int, index: int) -> Variable:
+    """One of the kernel's own words in such a record."""
+    return Variable(buffers + rank * (buffers + 1) + index)
 
 
 class Nest:
@@ -64,13 +70,12 @@ class Nest:
 
     def word(self, index: int) -> Mem:
         """One of the kernel's own words in the record."""
-        return self._axis(self._rank) + 8 * index
+        return own_word(self._buffers, self._rank, index).word
 
-    def in_scratch(self, offset: int) -> Mem:
+    def in_scratch(self, offset: Number) -> Mem:
         """A new slot with an address in scratch."""
-        slot = self._asm.slot()
-        with self._asm.scope():
-            self._asm.mov(slot, self._asm.pointer(self.scratch + offset))
+        slot = self._asm.slot(self.scratch)
+        self._asm.advance(slot, offset)
         return slot
 
     @contextmanager
@@ -85,6 +90,19 @@ class Nest:
             yield at
 
 
+def product(asm: Assembler, first: Number, second: Number) -> Number | Mem:
+    """It takes a slot if neither is compiled in."""
+    if isinstance(second, int):
+        return first * second
+    if isinstance(first, int):
+        return second * first
+    slot = asm.slot()
+    with asm.scope():
+        asm.imul(register := asm.gpr(first), asm.gpr(second))
+        asm.mov(slot, register)
+    return slot
+
+
 def fork(asm: Assembler, at: Cursors, strides: Strides) -> Cursors:
     """Cursors for an inner loop. Those that it does not move are shared with the outer one."""
     return tuple(
@@ -92,13 +110,13 @@ def fork(asm: Assembler, at: Cursors, strides: Strides) -> Cursors:
     )
 
 
-def step(asm: Assembler, at: Cursors, strides: Strides) -> None:
+def step(asm: Assembler, at: Sequence[Gpr | Mem], strides: Strides) -> None:
     for cursor, stride in zip(at, strides, strict=True):
         asm.advance(cursor, stride)
 
 
 @contextmanager
-def repeat(asm: Assembler, at: Cursors, count: int | Mem, strides: Strides) -> Iterator[Cursors]:
+def repeat(asm: Assembler, at: Cursors, count: Number | Mem, strides: Strides) -> Iterator[Cursors]:
     with asm.scope():
         inner = fork(asm, at, strides)
         with asm.loop(count, inner=False):
@@ -121,6 +139,20 @@ def each_width(asm: Assembler, columns: Mem, width: int, n: int, emit: Callable[
                 emit(n % width)
 
 
+def each_part(asm: Assembler, total: Mem, widths: Sequence[int], emit: Callable[[int | Count], None]) -> None:
+    """Covers a length that the code does not know: with each width in turn, then with counts of the last."""
+    *whole, narrowest = widths
+    with asm.scope():
+        left = asm.slot(total)
+        for width in whole:
+            with asm.while_(left, "ge", width):
+                emit(width)
+                asm.sub(left, width)
+        with asm.while_(left, "g", 0):
+            emit(Count(asm, left, narrowest) if narrowest > 1 else 1)
+            asm.sub(left, narrowest)
+
+
 def each_count(
     asm: Assembler, left: Mem | Gpr, totals: Iterable[int], most: int, emit: Callable[[int], None]
 ) -> None:
@@ -137,7 +169,7 @@ def each_count(
     asm.place(done)
 
 
-def at_most(asm: Assembler, value: Mem, most: int) -> Mem:
+def at_most(asm: Assembler, value: Mem, most: Number) -> Mem:
     """A new slot with the smaller of the two."""
     slot = asm.slot()
     with asm.scope():
@@ -149,16 +181,31 @@ def at_most(asm: Assembler, value: Mem, most: int) -> Mem:
 
 
 class Span:
-    """An axis of known length that is cut into blocks at run time, such as K into blocks of KC.
+    """An axis that may be cut into blocks, such as K into blocks of KC.
 
-    Every block but the last is a multiple of whatever step it is walked in, so the size of the last,
-    short step is known when the code is written.
+    Every block but the last is a multiple of whatever step it is walked in. So if the axis's length is
+    compiled in, the last, short step is too; if not, that step gets a `Count`.
     """
 
-    def __init__(self, asm: Assembler, total: int, block: int | None = None) -> None:
-        self._asm, self.total = asm, total
-        self.block = total if block is None else min(block, total)
-        self._left = asm.slot() if self.block < total else None
+    def __init__(self, asm: Assembler, total: Number | Mem, block: Number | None = None) -> None:
+        is_known = isinstance(total, int) and isinstance(block, int)
+        is_cut = block is not None and not (is_known and block >= total)  # type: ignore[operator]
+        self._asm, self._total, self._block = asm, total, block if is_cut and block else total
+        self._left = asm.slot() if is_cut else None
+
+    @property
+    def is_known(self) -> bool:
+        return isinstance(self._total, int)
+
+    @property
+    def total(self) -> int:
+        assert isinstance(self._total, int)
+        return self._total
+
+    @property
+    def block(self) -> int:
+        assert isinstance(self._block, int)
+        return self._block
 
     @property
     def is_cut(self) -> bool:
@@ -169,9 +216,19 @@ class Span:
         """The length of the last block."""
         return (self.total - 1) % self.block + 1 if self.total else 0
 
-    def length(self) -> int | Mem:
+    def length(self) -> Number | Mem:
         """Of the current block."""
-        return self.total if self._left is None else at_most(self._asm, self._left, self.block)
+        if self._left is None:
+            return self._total
+        assert not isinstance(self._block, Mem)
+        return at_most(self._asm, self._left, self._block)
+
+    def less(self, done: int) -> Span:
+        """What remains of the current block after its start."""
+        if isinstance(length := self.length(), int):
+            return Span(self._asm, length - done)
+        self._asm.advance(rest := self._asm.slot(length), -done)
+        return Span(self._asm, rest)
 
     @contextmanager
     def blocks(self, at: Cursors, strides: Strides) -> Iterator[Cursors]:
@@ -182,29 +239,40 @@ class Span:
             return
         with asm.scope():
             at = fork(asm, at, strides)
-            asm.copy(self._left, self.total)
+            asm.copy(self._left, self._total)
             with asm.while_(self._left, "g", 0):
                 yield at
                 step(asm, at, strides)
-                asm.advance(self._left, -self.block)
+                assert not isinstance(self._block, Mem)
+                asm.advance(self._left, self._block * -1)
+
+    def if_first(self, emit: Callable[[], None]) -> None:
+        with self._asm.scope() if self._left is None else self._asm.when(self._left, "e", self._total):
+            emit()
 
     def unless_first(self, emit: Callable[[], None]) -> None:
         if self._left is not None:
-            with self._asm.when(self._left, "ne", self.total):
+            with self._asm.when(self._left, "ne", self._total):
                 emit()
 
     def unless_last(self, emit: Callable[[], None]) -> None:
         if self._left is not None:
-            with self._asm.when(self._left, "g", self.block):
+            with self._asm.when(self._left, "g", self._block):
                 emit()
 
     def if_last(self, emit: Callable[[], None]) -> None:
-        with self._asm.scope() if self._left is None else self._asm.when(self._left, "le", self.block):
+        with self._asm.scope() if self._left is None else self._asm.when(self._left, "le", self._block):
             emit()
 
-    def walk(self, size: int, emit: Callable[[int], None]) -> None:
-        """Covers the current block with `emit(size)` in a loop, and `emit(rest)` at the axis's end."""
+    def walk(self, size: int, emit: Callable[[int | Count], None], grain: int | None = None) -> None:
+        """Covers the current block with `emit(size)` in a loop, and `emit(rest)` at the axis's end.
+
+        A rest that is not known is covered a `grain` at a time. Both are then powers of two.
+        """
         asm = self._asm
+        if not self.is_known:
+            self._walk_any_length(size, grain or size, emit)
+            return
         whole, rest = divmod(self.total, size)
         if self._left is not None:
             assert self.block % size == 0
@@ -218,3 +286,20 @@ class Span:
                 emit(size)
         if rest:
             self.if_last(lambda: emit(rest))
+
+    def _walk_any_length(self, size: int, grain: int, emit: Callable[[int | Count], None]) -> None:
+        asm = self._asm
+        assert size.bit_count() == grain.bit_count() == 1
+        with asm.scope():
+            left, steps = asm.slot(self.length()), asm.slot()
+            for each in dict.fromkeys([size, grain]):
+                with asm.scope():
+                    count = asm.gpr(left)
+                    asm.shr(count, each.bit_length() - 1)
+                    asm.mov(steps, count)
+                asm.and_(left, each - 1)
+                with asm.when(steps, "g", 0), asm.loop(steps):
+                    emit(each)
+            if grain > 1:
+                with asm.when(left, "g", 0):
+                    emit(Count(asm, left, grain))

@@ -7,22 +7,25 @@ They reach the result as one more array that the epilogue adds first. All of it 
 so the result is exact whenever it fits.
 """
 
-from dataclasses import replace
-
 from ..isa.dot import DotUnit, TileUnit
 from ..isa.operands import Mem
 from ..isa.types import S32
 from ..isa.vector import Vectors
-from .epilogue import Epilogue, Matrix
+from .epilogue import SUMS, Matrix
+from .expr.node import Expr, read, rewrite
 from .nest import Span
-from .postops import PostOp
-from .tile import Term, Tile, Weights
+from .tile import Term, VectorTile, Weights
 
 
-def corrected(epilogue: Epilogue) -> Epilogue:
-    """With a first array of one int32 for each column."""
-    arrays = Matrix(S32, 0, S32.size), *epilogue.arrays
-    return replace(epilogue, chain=(PostOp("add"), *epilogue.chain), arrays=arrays)
+def corrected(expr: Expr | None) -> Expr:
+    """An epilogue's expression, with a new first array that has an int32 for each column."""
+
+    def shifted(node: Expr) -> Expr:
+        if node.op != "read":
+            return node
+        return node + read(0, S32) if node.value == SUMS else read(node.value + 1, node.type)
+
+    return rewrite([expr or read(SUMS, S32)], shifted)[0]
 
 
 def write_corrections(
@@ -34,7 +37,7 @@ def write_corrections(
         unit = unit.in_vectors()
     ones = asm.constant((1).to_bytes(unit.a_type.size, "little") * (vec.bytes // unit.a_type.size))
     with asm.scope():
-        tile = Tile(vec, unit, 1, Matrix(unit.a_type, 0, 0), weights)
+        tile = VectorTile(vec, unit, 1, Matrix(unit.a_type, 0, 0), weights)
         tile.multiply(asm.pointer(ones), asm.gpr(b), [Term(0, 0, range(1))], depth, unroll=1)
         pointer, scale = asm.gpr(target), vec.new(factor.to_all_lanes())
         places = [(total, pointer + index * vec.bytes) for index, total in enumerate(tile.hand_over()[0])]

@@ -6,29 +6,24 @@ so a tile reads one panel from start to end. The last vector's columns past N, a
 group's values past K, are zero.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from ..isa.access import Count, displaced, most
 from ..isa.assembler import Assembler
 from ..isa.blocks import rule
 from ..isa.convert import load
 from ..isa.operands import Mem
-from ..isa.program import Program
 from ..isa.types import F32, Type
 from ..isa.vector import Vectors
 from .epilogue import Matrix
-from .nest import Axis, Span
-from .reorder import code
-from .reorder.boxes import Box, Digits, Dimension, copies, plain
-from .reorder.schedule import transfer
+from .nest import Axis, Span, each_part, each_width
+from .reorder.boxes import CopyBox, Digits, Dimension, copies, plain
 from .reorder.square import Square, move
-from .target import Target, ceil_div, round_up
+from .target import ceil_div, round_up
 
 
-@dataclass(frozen=True)
-class Packing:
+class Packing(NamedTuple):
     type: Type
     group: int
     panel: int  # columns
@@ -54,92 +49,103 @@ class Packing:
     def column_dimension(self, columns: int, stride: int, panel_bytes: int) -> Dimension:
         return Dimension(columns, plain(stride), ((self.panel, panel_bytes), (1, self.granule)))
 
-    def boxes(self, b: Matrix, k: int, n: int, batch: Sequence[Axis]) -> list[Box]:
+    def boxes(self, strides: tuple[int, int], k: int, n: int, batch: Sequence[Axis]) -> list[CopyBox]:
         """The reorder that packs a whole constant B, into memory that is all zeros."""
-        rows = Dimension(k, plain(b.row_stride), self.k_digits)
-        columns = self.column_dimension(n, b.column_stride, self.panel_bytes(k))
+        rows = Dimension(k, plain(strides[0]), self.k_digits)
+        columns = self.column_dimension(n, strides[1], self.panel_bytes(k))
         return copies([*map(Dimension.of, batch), rows, columns], self.type.size)
 
 
-class Packer(NamedTuple):
-    """A kernel whose buffers are constant weights and their packed copy, which it finds all zeros."""
-
-    generate: Callable[[Any], Program]
-    schedule: Hashable
-    shares: list[list[list[int]]]
-
-
-def packer(types: tuple[Type, Type], boxes: Sequence[Box], target: Target, threads: int) -> Packer:
-    schedule, shares, _ = transfer("pack", types, boxes, [], target, threads)
-    return Packer(code.generate, schedule, shares)
-
-
 def pack_panel(
-    asm: Assembler, packing: Packing, target: Mem, source: Mem, b: Matrix, columns: int, depth: Span
+    asm: Assembler, packing: Packing, target: Mem, source: Mem, b: Matrix, columns: int | Mem, depth: Span
 ) -> None:
     """Packs the current block of K for `columns` columns. `target` and `source` hold the addresses."""
-    depth.if_last(lambda: _clear_padding(asm, packing, target, depth.last))
+    depth.if_last(lambda: _clear_padding(asm, packing, target, depth))
+    by_rows = packing.group <= 4 and (b.rows_are_dense or (packing.group == 1 and not b.columns_are_dense))
+    transpose = rule(asm.level, "transpose")
+    strip = min(transpose.max_width // packing.granule, transpose.max_height)
+    strip = asm.level.vector_bytes // packing.type.size if by_rows else strip
+    strip = min(strip, packing.panel & -packing.panel)  # so that whole strips fill the panel
+
+    def pack(present: int | Count) -> None:
+        with asm.scope():
+            panel = _Panel(asm, packing, target, source, b, present, strip)
+            depth.walk(packing.group, panel.from_rows) if by_rows else depth.walk(
+                strip * packing.group, panel.from_columns
+            )
+
+    def next_strip(present: int | Count) -> None:
+        pack(present)
+        asm.advance(source, strip * b.column_stride)
+        asm.advance(target, strip * packing.granule)
+
     with asm.scope():
-        if packing.group <= 4 and (b.rows_are_dense or (packing.group == 1 and not b.columns_are_dense)):
-            depth.walk(packing.group, _Panel(asm, packing, target, source, b, columns).from_rows)
+        if by_rows and isinstance(columns, int):
+            pack(columns)
             return
-        transpose = rule(asm.level, "transpose")
-        strip = min(transpose.max_width // packing.granule, transpose.max_height)
-        strip = min(strip, packing.panel & -packing.panel)  # so that whole strips fill the panel
         target, source = asm.slot(target), asm.slot(source)
-        whole, rest = divmod(columns, strip)
-        for strips, present in ((whole, strip), (int(rest > 0), rest)):
-            if strips:
-                with asm.loop(strips, inner=False):
-                    panel = _Panel(asm, packing, target, source, b, present)
-                    depth.walk(strip * packing.group, partial(panel.from_columns, strip))
-                    asm.advance(source, strip * b.column_stride)
-                    asm.advance(target, strip * packing.granule)
+        if isinstance(columns, int):
+            each_width(asm, asm.slot(columns), strip, columns, next_strip)
+        else:
+            each_part(asm, columns, [strip], next_strip)
 
 
-def _clear_padding(asm: Assembler, packing: Packing, target: Mem, depth: int) -> None:
-    padding = range(
-        ceil_div(depth, packing.group) * packing.step, packing.panel_bytes(depth), asm.level.vector_bytes
-    )
-    if padding:
-        pointer, zeros = asm.gpr(target), Vectors(asm, F32).new(0)
-        for offset in padding:
+def _clear_padding(asm: Assembler, packing: Packing, target: Mem, depth: Span) -> None:
+    """Of the last step, which the values are then written over."""
+    if packing.depth > packing.group and not (depth.is_known and depth.last % packing.depth == 0):
+        pointer, zeros = asm.gpr(depth.length()), Vectors(asm, F32).new(0)
+        if depth.is_known:
+            asm.mov(pointer, depth.last // packing.depth * packing.depth)
+        else:
+            asm.dec(pointer)
+            asm.and_(pointer, -packing.depth)
+        asm.imul(pointer, pointer, packing.step // packing.group)
+        asm.add(pointer, target)
+        for offset in range(0, packing.panel_bytes(packing.depth), asm.level.vector_bytes):
             asm.vmovups(pointer + offset, zeros)
 
 
 class _Panel:
     def __init__(
-        self, asm: Assembler, packing: Packing, target: Mem, source: Mem, b: Matrix, columns: int
+        self,
+        asm: Assembler,
+        packing: Packing,
+        target: Mem,
+        source: Mem,
+        b: Matrix,
+        columns: int | Count,
+        strip: int,
     ) -> None:
-        self.asm, self.packing, self.b, self.columns = asm, packing, b, columns
+        self.asm, self.packing, self.b, self.columns, self.strip = asm, packing, b, columns, strip
         self.target, self.source = asm.gpr(target), asm.gpr(source)
 
     def _move_on(self, count: int) -> None:
         self.asm.advance(self.source, count * self.b.row_stride)
         self.asm.advance(self.target, ceil_div(count, self.packing.group) * self.packing.step)
 
-    def from_rows(self, count: int) -> None:
+    def from_rows(self, count: int | Count) -> None:
         """Reads along the rows of one group, and interleaves them."""
-        packing, b = self.packing, self.b
-        width = min(self.asm.level.vector_bytes // packing.type.size, packing.panel & -packing.panel)
-        rows = tuple(k * b.row_stride if k < count else None for k in range(packing.group))
-        columns = tuple(range(0, width * packing.granule, packing.granule))
-        for first in range(0, self.columns, width):
-            present = min(width, self.columns - first)
+        asm, packing, b, strip = self.asm, self.packing, self.b, self.strip
+        rows = tuple(k * b.row_stride if k < most(count) else None for k in range(packing.group))
+        columns = tuple(range(0, strip * packing.granule, packing.granule))
+        for first in range(0, most(self.columns), strip):
+            present = self.columns if isinstance(self.columns, Count) else min(strip, self.columns - first)
             square = Square(b.type, packing.type, 1, rows, present, b.column_stride, columns)
-            move(
-                self.asm, square, self.source + first * b.column_stride, self.target + first * packing.granule
-            )
-        self._move_on(count)
+            with asm.scope():
+                source = displaced(asm, self.source + 0, first * b.column_stride)
+                move(asm, square, source, self.target + first * packing.granule, height=count)
+        self._move_on(most(count))
 
-    def from_columns(self, strip: int, count: int) -> None:
+    def from_columns(self, count: int | Count) -> None:
         """Reads down a strip of columns, and transposes the square."""
         packing, b = self.packing, self.b
-        rows = tuple(column * b.column_stride if column < self.columns else None for column in range(strip))
-        steps = tuple(group * packing.step for group in range(ceil_div(count, packing.group)))
+        rows = tuple(
+            each * b.column_stride if each < most(self.columns) else None for each in range(self.strip)
+        )
+        steps = tuple(group * packing.step for group in range(ceil_div(most(count), packing.group)))
         square = Square(b.type, packing.type, packing.group, rows, count, b.row_stride, steps)
-        move(self.asm, square, self.source + 0, self.target + 0)
-        self._move_on(count)
+        move(self.asm, square, self.source + 0, self.target + 0, height=self.columns)
+        self._move_on(most(count))
 
 
 def widen_panel(
@@ -150,7 +156,7 @@ def widen_panel(
     with asm.scope():
         reading, writing = asm.gpr(source), asm.gpr(target)
 
-        def copy(_: int) -> None:
+        def copy(_: int | Count) -> None:
             for first in range(0, packing.panel * packing.group, vec.lanes):
                 with asm.scope():
                     load(vec, value := vec.new(), reading + first * size, narrow.type, vec.lanes, size)

@@ -9,7 +9,7 @@ Cost = Callable[[Sequence[int]], float]  # cycles for one thread to do a box wit
 # shared like that measured 10 to 45% slower than those with weights of their own.
 SHARED_WEIGHTS_COST = 1.1
 
-_HAND_OVER_CYCLES = 2500  # posting a share and hearing back: a few cache lines that cross between cores
+HAND_OVER_CYCLES = 2500  # posting a share and hearing back: a few cache lines that cross between cores
 _PIECE_CYCLES = 200_000  # a share is cut further, so that others can steal from it, down to this
 _MOST_PIECES = 8
 
@@ -54,8 +54,8 @@ def partition(sides: Sequence[int], threads: int, cost: Cost) -> list[list[Box]]
     whole = tuple(range(side) for side in sides)
     if not all(sides):
         return []
-    threads = min(threads, int((cost(sides) / _HAND_OVER_CYCLES * 1.5) ** 0.75))
+    threads = min(threads, int((cost(sides) / HAND_OVER_CYCLES * 1.5) ** 0.75))
     shares = _cut(whole, threads, cost)
-    if len(shares) == 1 or max(cost(_sides(share)) for share in shares) + _HAND_OVER_CYCLES >= cost(sides):
+    if len(shares) == 1 or max(cost(_sides(share)) for share in shares) + HAND_OVER_CYCLES >= cost(sides):
         return [[whole]]
     return [_pieces(share, cost) for share in shares]

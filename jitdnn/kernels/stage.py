@@ -1,16 +1,17 @@
 """Copies a few rows of A into scratch, dense and in the dot unit's type."""
 
+from ..isa.access import Count, most
 from ..isa.assembler import Assembler
 from ..isa.blocks import rule
 from ..isa.dot import DotUnit
 from ..isa.operands import Gpr, Mem
-from .epilogue import Matrix
+from .epilogue import Matrix, Strides
 from .nest import Span
 from .reorder.square import Square, move
 from .target import round_up
 
 
-def transposes(a: Matrix, unit: DotUnit) -> bool:
+def transposes(a: Matrix | Strides, unit: DotUnit) -> bool:
     """Whether A is staged through squares of registers. If not, rows that are not dense are gathered."""
     return a.columns_are_dense and not a.rows_are_dense and not unit.shift(a.type)
 
@@ -19,56 +20,58 @@ def stage_rows(
     asm: Assembler,
     unit: DotUnit,
     target: Mem,
-    staged: Matrix,
+    pitch: int,
     source: Mem,
     a: Matrix,
     rows: int | Mem,
     depth: Span,
 ) -> None:
     """Copies the current block of K for some rows of A, making each row dense. `source` holds A's address."""
-    width = asm.level.vector_bytes // staged.type.size
+    width = asm.level.vector_bytes // unit.a_type.size
     with asm.scope():
         if isinstance(rows, int) and transposes(a, unit):
-            _stage_columns(asm, unit, asm.pointer(target), staged, asm.gpr(source), a, rows, depth)
+            _stage_columns(asm, unit, asm.pointer(target), pitch, asm.gpr(source), a, rows, depth)
             return
         from_row, to_row = asm.gpr(source), asm.pointer(target)
         with asm.loop(rows):
             reading, writing = asm.gpr(from_row), asm.gpr(to_row)
 
-            def copy(count: int) -> None:
+            def copy(count: int | Count) -> None:
                 with asm.scope():
                     value = asm.vector()
                     unit.stage_a(asm, value, reading + 0, a.type, count, a.column_stride)
                     asm.vmovups(writing + 0, value)
-                asm.advance(reading, count * a.column_stride)
+                asm.advance(reading, most(count) * a.column_stride)
                 asm.advance(writing, asm.level.vector_bytes)
 
             depth.walk(width, copy)
             asm.advance(from_row, a.row_stride)
-            asm.advance(to_row, staged.row_stride)
+            asm.advance(to_row, pitch)
 
 
 def _stage_columns(
     asm: Assembler,
     unit: DotUnit,
     writing: Gpr,
-    staged: Matrix,
+    pitch: int,
     reading: Gpr,
     a: Matrix,
     rows: int,
     depth: Span,
 ) -> None:
     transpose = rule(asm.level, "transpose")
-    side = min(transpose.max_width // staged.type.size, transpose.max_height)
+    side = min(transpose.max_width // unit.a_type.size, transpose.max_height)
 
-    def copy(count: int) -> None:
+    def copy(present: int | Count) -> None:
+        count, size = most(present), a.type.size
         for first in range(0, round_up(count, unit.depth), side):
             columns = tuple(k * a.column_stride if k < count else None for k in range(first, first + side))
             for top in range(0, rows, side):
-                places = tuple(row * staged.row_stride for row in range(top, min(top + side, rows)))
-                square = Square(a.type, staged.type, 1, columns, len(places), a.row_stride, places)
-                move(asm, square, reading + top * a.row_stride, writing + first * staged.type.size)
+                places = tuple(row * pitch for row in range(top, min(top + side, rows)))
+                square = Square(a.type, unit.a_type, 1, columns, len(places), size, places)
+                target = writing + first * unit.a_type.size
+                move(asm, square, reading + top * size, target, height=present, first=first)
         asm.advance(reading, count * a.column_stride)
-        asm.advance(writing, count * staged.type.size)
+        asm.advance(writing, count * unit.a_type.size)
 
     depth.walk(max(side, unit.depth), copy)

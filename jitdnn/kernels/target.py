@@ -1,6 +1,6 @@
 """What a kernel may assume about the machine."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..isa.levels import Level
 
@@ -8,12 +8,12 @@ CACHE_LINE = 64
 PAGE = 4096
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     level: Level
     l1: int  # data cache sizes of one core, in bytes
     l2: int
     scratch: int  # bytes that each thread may use, aligned to a page
+    l3: int = 8 << 20  # shared
 
 
 def ceil_div(value: int, divisor: int) -> int:

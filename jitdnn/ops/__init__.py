@@ -1,1 +1,1 @@
-"""One module per primitive: check the arguments, choose a kernel, hold the constants. Private."""
+"""One frozen, data-free Op for each primitive, and the plans that run them."""

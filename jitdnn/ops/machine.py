@@ -6,15 +6,17 @@ import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from operator import index
 
+from .._late import forward_public_names
 from ..isa.levels import AMX, AMX_FP16, LEVELS, REFERENCE, Level, level_named
 from ..kernels.target import Target
-from ..runtime import cpuid, entry, mxcsr
+from ..runtime import cpuid, mxcsr
 from ..runtime.cache import once
 from ..runtime.cpuid import Caches, Processor
 from ..runtime.memory import SCRATCH_BYTES
-from ..runtime.threads import MAX_THREADS, default_threads
+from ..runtime.threads import default_threads
+
+forward_public_names(__name__)
 
 
 class UnsupportedIsaError(RuntimeError):
@@ -37,18 +39,17 @@ class Cpu:
 
 
 class Machine:
-    def __init__(self, processor: Processor, ceiling: str = "") -> None:
-        self.processor = processor
-        try:
-            self.ceiling = None if ceiling.strip().lower() in ("", "all", "default") else level_named(ceiling)
-        except ValueError as error:
-            raise ValueError(f"JITDNN_MAX_ISA: {error}") from None
+    def __init__(self, processor: Processor, ceiling: Level | None = None) -> None:
+        self.processor, self.ceiling = processor, ceiling
         self.obstacles = {level: reason for level in LEVELS if (reason := self._obstacle(level))}
         self.levels = [level for level in LEVELS if level not in self.obstacles]
         self.best = self.levels[-1] if self.levels else REFERENCE
         self.threads = default_threads()
         self._has_half_tiles = not self._obstacle(AMX) and AMX_FP16.features <= processor.features
         self._warned = self.ceiling is REFERENCE
+        caches = processor.caches
+        l2 = min(max(caches.l2, 256 << 10), SCRATCH_BYTES // 2)  # larger ones are shared between cores
+        self._room = min(max(caches.l1, 16 << 10), 64 << 10), l2, SCRATCH_BYTES, caches.l3
 
     def _obstacle(self, level: Level) -> str | None:
         missing = sorted(level.features - self.processor.features)
@@ -60,14 +61,14 @@ class Machine:
             return f"JITDNN_MAX_ISA is {self.ceiling.name}"
         return None
 
-    def level(self, isa: object) -> Level:
-        """The level that an `isa=` argument stands for."""
-        is_default = isa is None or (isinstance(isa, str) and isa.lower() in ("all", "default"))
-        level = self.best if is_default else level_named(isa)
+    def fullest(self, level: Level | None) -> Level:
+        """A level with all that it has on this CPU. None is the best."""
+        level = level or self.best
         return AMX_FP16 if level is AMX and self._has_half_tiles else level
 
-    def settings(self, isa: object = None, threads: object = None) -> tuple[Level, int]:
-        return self.level(isa), self.threads if threads is None else positive_threads(threads)
+    def generates(self, level: Level) -> bool:
+        """Whether code generated for it runs here."""
+        return (AMX if level is AMX_FP16 else level) in self.levels
 
     def require(self, level: Level) -> None:
         """Raises unless `level` runs here. Warns, once, if only the reference does."""
@@ -83,9 +84,7 @@ class Machine:
         return mxcsr.default() if self.levels else nullcontext()
 
     def target(self, level: Level) -> Target:
-        caches = self.processor.caches
-        l2 = min(max(caches.l2, 256 << 10), SCRATCH_BYTES // 2)  # larger ones are shared between cores
-        return Target(level, min(max(caches.l1, 16 << 10), 64 << 10), l2, SCRATCH_BYTES)
+        return Target(level, *self._room)
 
 
 def _callers_level() -> int:
@@ -96,37 +95,15 @@ def _callers_level() -> int:
     return level
 
 
-def positive_threads(threads: object) -> int:
-    if isinstance(threads, bool) or not hasattr(threads, "__index__") or index(threads) < 1:
-        raise ValueError(f"threads must be a positive integer, not {threads!r}")
-    return min(index(threads), MAX_THREADS)
+def _ceiling() -> Level | None:
+    name = os.environ.get("JITDNN_MAX_ISA", "")
+    try:
+        return None if name.strip().lower() in ("", "all", "default") else level_named(name)
+    except ValueError as error:
+        raise ValueError(f"JITDNN_MAX_ISA: {error}") from None
 
 
 @once
 def machine() -> Machine:
-    return Machine(cpuid.detect(), os.environ.get("JITDNN_MAX_ISA", ""))
-
-
-def cpu() -> Cpu:
-    """This CPU: its levels, features and caches, and the number of threads in use."""
-    here = machine()
-    return Cpu(
-        name=here.processor.name,
-        isa=here.best.name,
-        isas=tuple(level.name for level in here.levels),
-        unavailable={level.name: reason for level, reason in here.obstacles.items()},
-        features=here.processor.features,
-        caches=here.processor.caches,
-        threads=here.threads,
-    )
-
-
-def get_num_threads() -> int:
-    """The most threads that a call uses, unless it gives `threads=`."""
-    return machine().threads
-
-
-def set_num_threads(n: int) -> None:
-    """Sets the most threads that a call uses, unless it gives `threads=`."""
-    machine().threads = positive_threads(n)
-    entry.forget_routes()
+    ceiling = _ceiling()
+    return Machine(cpuid.detect(wants_tiles=ceiling in (None, AMX)), ceiling)

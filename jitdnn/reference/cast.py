@@ -1,13 +1,27 @@
 """Conversions that round once, to nearest even, and saturate."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from .._late import load_bfloat16
+from ..isa.types import BF16, BY_NUMPY_NAME, Type
+
 Array = npt.NDArray[Any]
 
 _FRACTION_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
+
+
+@cache
+def numpy_type(element: Type) -> np.dtype[Any]:
+    return np.dtype(load_bfloat16() if element is BF16 else element.numpy_name)
+
+
+@cache
+def type_of(dtype: np.dtype[Any]) -> Type:
+    return BY_NUMPY_NAME[dtype.name]
 
 
 def fraction_bits(dtype: np.dtype[Any]) -> int:
@@ -25,11 +39,21 @@ def bits_of(x: Array) -> Array:
 def cast(x: Array, dtype: np.dtype[Any]) -> Array:
     if x.dtype == dtype:
         return x.copy()
+    if "b" in (dtype.kind, x.dtype.kind):
+        return x.astype(dtype)
+    if is_integer(x.dtype) and is_integer(dtype):
+        own, other = np.iinfo(x.dtype), np.iinfo(dtype)
+        return np.asarray(np.clip(x, max(own.min, other.min), min(own.max, other.max))).astype(dtype)
     with np.errstate(all="ignore"):
         exact = x.astype(np.float64)
+        if x.itemsize == 8 and is_integer(x.dtype) and dtype.itemsize < 8:
+            # Cut to 53 bits, with a last one that tells of the rest, so that it is not rounded twice
+            rest = np.where(np.abs(exact) < 2.0**53, 0, x & 0xFFF)
+            exact = np.asarray((x - rest) | np.where(rest > 0, 0x800, 0).astype(x.dtype)).astype(np.float64)
         if is_integer(dtype):
-            limits = np.iinfo(dtype)
-            return np.asarray(np.clip(np.rint(np.nan_to_num(exact)), limits.min, limits.max)).astype(dtype)
+            limits, whole = np.iinfo(dtype), np.rint(np.nan_to_num(exact))
+            inside = np.asarray(np.clip(whole, limits.min, limits.max)).astype(dtype)
+            return np.where(whole >= limits.max, dtype.type(limits.max), inside)  # float64 lacks 2^63 - 1
         if dtype.name == "bfloat16":  # ml_dtypes goes through float32, which would round twice
             quantum = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 8, -133))
             exact = np.asarray(np.rint(exact / quantum) * quantum)

@@ -3,12 +3,10 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from .cast import Array, cast
-from .postops import Step, apply_chain
+from .cast import Array
 
 Window = Sequence[tuple[int, int, int]]  # each spatial axis's stride, dilation and padding before
 
@@ -16,17 +14,8 @@ _PART_ELEMENTS = 1 << 20  # the result is made in parts, so that float64 copies 
 _TAPS_PER_PIXEL = 16  # with more, the loop in Python is over pixels
 
 
-def conv(
-    x: Array,
-    w: Array,
-    window: Window,
-    zero_point: int,
-    sums: np.dtype[Any],
-    chain: Sequence[Step],
-    arrays: Sequence[Array],
-    out: Array,
-) -> None:
-    """Fills `out`. Every image is (N, C, *spatial). Multiplies in float64, which is exact for integers."""
+def conv(x: Array, w: Array, window: Window, zero_point: int, out: Array) -> None:
+    """Fills `out` with the sums. Images are (N, C, *spatial). Multiplies in float64: exact for integers."""
     groups = x.shape[1] // w.shape[1] if w.size else 1
     filters, add_up = w.reshape(groups, w.shape[0] // groups, *w.shape[1:]), _sums_by_pixel
     if math.prod(w.shape[2:]) <= _TAPS_PER_PIXEL * math.prod(out.shape[2:]):
@@ -34,13 +23,11 @@ def conv(
         add_up = _sums_by_tap
     lengths = out.shape[:1] + out.shape[2:]
     with np.errstate(all="ignore"):
-        for part in _parts(lengths, max(x.shape[1], out.shape[1], 1)) if out.size else ():
+        for part in _parts(lengths, max(x.shape[1], out.shape[1])):
             images, *pixels = (slice(side.start, side.stop) for side in part)
             total = add_up(x[images], filters, window, zero_point, part[1:]).swapaxes(0, 1)
-            total = total.astype(np.int64) if sums.kind == "i" else total  # so that int32 wraps around
-            place = (images, slice(None), *pixels)
-            values = apply_chain(total.astype(sums), chain, [array[place] for array in arrays])
-            out[place] = cast(values, out.dtype)
+            # Through int64, so that int32 wraps around
+            out[(images, slice(None), *pixels)] = total.astype(np.int64) if out.dtype.kind == "i" else total
 
 
 def _parts(lengths: Sequence[int], channels: int) -> Iterator[tuple[range, ...]]:

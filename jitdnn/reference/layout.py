@@ -29,3 +29,19 @@ def embed(x: Array, corner: Sequence[int], shape: Sequence[int]) -> Array:
     result = np.zeros(shape, x.dtype)
     result[tuple(slice(start, start + length) for start, length in zip(corner, x.shape, strict=True))] = x
     return result
+
+
+def windows(
+    x: Array,
+    axes: Sequence[int],
+    taps: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    filler: float,
+) -> Array:
+    """Along each of `axes`, one element for each window. New last axes run through the window."""
+    widths, steps = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
+    for axis, step, margin in zip(axes, stride, padding, strict=True):
+        widths[axis], steps[axis] = (margin, margin), slice(None, None, step)
+    padded = np.pad(x.astype(np.float64), widths, constant_values=filler)
+    return np.lib.stride_tricks.sliding_window_view(padded, taps, tuple(axes))[tuple(steps)]

@@ -1,12 +1,8 @@
 """The product of a sparse matrix and a dense one."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
-from .cast import Array, cast
-from .postops import Step, apply_chain
+from .cast import Array
 
 _PRODUCTS_AT_ONCE = 1 << 20
 
@@ -28,8 +24,7 @@ def sparse_product(data: Array, outputs: Array, inputs: Array, m: int, dense: Ar
     return np.ascontiguousarray(np.moveaxis(product, 0, axis))
 
 
-def finish_sums(
-    product: Array, sums: np.dtype[Any], chain: Sequence[Step], arrays: Sequence[Array], result: np.dtype[Any]
-) -> Array:
-    with np.errstate(all="ignore"):
-        return cast(apply_chain(product.astype(sums), chain, arrays), result)
+def is_malformed(indices: Array, indptr: Array, limit: int) -> Array:
+    is_cut_well = indptr[0] == 0 and indptr[-1] == len(indices) and np.all(indptr[1:] >= indptr[:-1])
+    is_in_range = not indices.size or 0 <= int(indices.min()) <= int(indices.max()) < limit
+    return np.array([not (is_cut_well and is_in_range)], np.int32)

@@ -1,11 +1,7 @@
 """Bounded, thread-safe caches of what is costly to make."""
 
-import os
-import threading
-import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Generic, TypeVar
 
 _V = TypeVar("_V")
@@ -28,46 +24,40 @@ def once(make: Callable[[], _V]) -> Callable[[], _V]:
 
 
 class Cache(Generic[_V]):
-    """Drops the least recently used value. That only drops a reference, so running code is never freed."""
+    """Drops the least recently used value. That only drops a reference, so running code is never freed.
+
+    `lru_cache` holds a list for each key, whose first item is the value. It hashes a key just once, and
+    has no lock that a fork could leave held.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.hits = self.misses = 0
-        self._values: OrderedDict[Hashable, _V] = OrderedDict()
-        self._lock = threading.RLock()
-        _all_caches.add(self)
+
+    @property
+    def capacity(self) -> int:
+        """Setting it empties the cache."""
+        return self._capacity
+
+    @capacity.setter
+    def capacity(self, capacity: int) -> None:
+        def new_cell(key: Hashable) -> list[_V]:
+            return []
+
+        self._capacity, self._cell = capacity, lru_cache(capacity)(new_cell)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return self._cell.cache_info().currsize
 
     def get(self, key: Hashable, make: Callable[[], _V]) -> _V:
-        with self._lock:
-            if (value := self._values.get(key)) is not None:
-                self._values.move_to_end(key)
-                self.hits += 1
-                return value
+        if cell := self._cell(key):
+            self.hits += 1
+        else:
             self.misses += 1
-        value = make()  # outside the lock: two threads may both make it, but neither waits
-        with self._lock:
-            value = self._values.setdefault(key, value)
-            while len(self._values) > self.capacity:
-                self._values.popitem(last=False)
-        return value
+            cell.append(make())  # two threads may both make it, but neither waits
+            del cell[1:]
+        return cell[0]
 
     def clear(self) -> None:
-        with self._lock:
-            self._values.clear()
-            self.hits = self.misses = 0
-
-
-_all_caches: weakref.WeakSet[Cache] = weakref.WeakSet()  # type: ignore[type-arg]
-
-
-def _renew_locks() -> None:
-    """A thread that held one at the fork does not exist in the child."""
-    for cache in _all_caches:
-        cache._lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
+        self._cell.cache_clear()
+        self.hits = self.misses = 0

@@ -1,10 +1,12 @@
 """What this CPU and its operating system can run, asked of the CPU itself by generated code."""
 
+import contextlib
 import platform
 import struct
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -27,6 +29,8 @@ _FEATURE_BITS = {  # (leaf, subleaf, register) -> the features' bits
 # Features by prefix, the bits of XCR0 that say their registers are saved, and those registers' name.
 _SAVED_STATE = ((("avx", "fma", "f16c"), 0x6, "ymm"), (("avx512",), 0xE6, "zmm"), (("amx",), 0x60000, "tile"))
 _EXTENDED = 0x8000_0000
+_HYBRID = 1 << 15  # in leaf 7's edx: the cores are of several kinds
+_FIRST_CORES_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,8 @@ class Processor:
     obstacle: str | None = None  # why no generated code runs at all
 
 
-def detect() -> Processor:
+def detect(wants_tiles: bool) -> Processor:
+    """Unless `wants_tiles`, AMX is listed without Linux's permission, and must not be run."""
     machine = platform.machine()
     if sys.platform != "linux" or machine != "x86_64" or sys.maxsize < 2**32:
         return Processor(machine, obstacle=f"generated code needs x86-64 Linux, not {machine} {sys.platform}")
@@ -61,7 +66,10 @@ def detect() -> Processor:
         function_at(cpuid_code.address, 3)(leaf, subleaf, address_of(registers))
         return tuple(registers.tolist())
 
-    return describe(cpuid, lambda: function_at(xgetbv_code.address, 1)(0), _request_tiles)
+    def xgetbv() -> int:
+        return function_at(xgetbv_code.address, 1)(0)
+
+    return describe(cpuid, xgetbv, lambda: not wants_tiles or _request_tiles())
 
 
 def describe(cpuid: Cpuid, xgetbv: Callable[[], int], request_tiles: Callable[[], bool]) -> Processor:
@@ -93,6 +101,26 @@ def describe(cpuid: Cpuid, xgetbv: Callable[[], int], request_tiles: Callable[[]
 
 
 def _caches(cpuid: Cpuid) -> Caches:
+    """The sizes choose the order of sums, so they must not depend on the core that happens to ask."""
+    sizes = _first_cores_cache_sizes()
+    if not sizes and not cpuid(7, 0)[_EDX] & _HYBRID:
+        sizes = _this_cores_cache_sizes(cpuid)
+    return Caches(**{f"l{level}": size for level, size in sizes.items() if 1 <= level <= 3 and size >= 4096})
+
+
+def _first_cores_cache_sizes() -> dict[int, int]:
+    """By level. Linux tells them even to a process that may not run on that core."""
+    sizes = {}
+    with contextlib.suppress(OSError, ValueError):  # a sandbox may hide or empty these files
+        for cache in sorted(_FIRST_CORES_CACHES.glob("index*")):
+            kind, level, size = ((cache / name).read_text().strip() for name in ("type", "level", "size"))
+            if kind != "Instruction":
+                sizes[int(level)] = int(size.removesuffix("K")) << 10
+        return sizes
+    return {}
+
+
+def _this_cores_cache_sizes(cpuid: Cpuid) -> dict[int, int]:
     sizes = {}
     for leaf in (4, _EXTENDED + 0x1D):  # Intel's and AMD's, with one layout
         for subleaf in range(8):
@@ -101,13 +129,13 @@ def _caches(cpuid: Cpuid) -> Caches:
             if kind == 0:
                 break
             size = ((ebx >> 22) + 1) * ((ebx >> 12 & 1023) + 1) * ((ebx & 4095) + 1) * (ecx + 1)
-            if kind != 2 and 1 <= level <= 3 and size >= 4096:  # kind 2 holds instructions
-                sizes[f"l{level}"] = size
-    return Caches(**sizes)
+            if kind != 2:  # which holds instructions
+                sizes[level] = size
+    return sizes
 
 
 def _request_tiles() -> bool:
-    """Until a process has asked, its first tile instruction raises SIGILL."""
+    """Until a process has asked, its first tile instruction raises SIGILL. Asking cannot be undone."""
     arch_prctl, request_permission, tile_data = 158, 0x1023, 18
     return call_c("syscall", arch_prctl, request_permission, tile_data) == 0
 

@@ -4,19 +4,21 @@ import ctypes
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from . import entry_code
+from . import entry_code, objects
 from .cache import once
 from .dlpack import capsule_pointer
-from .entry_code import MAX_BUFFERS, TUPLE_ITEMS, WAYS, ArrayField, Links, ObjectField, RouteField
+from .entry_code import MAX_ADDRESSES, WAYS, Links, RouteField
 from .memory import install_forever, keep_forever, scratch_key
 from .native import address_of, read_word
 from .pool import Job, pool
+from .signature_code import MAX_DEPTH
 
 Array = npt.NDArray[Any]
 
@@ -25,70 +27,101 @@ class Immutable:
     """The base of an argument that a route may know by its identity."""
 
 
-_IMMUTABLE = (Immutable, type(None), int, float, str, type, np.dtype, np.number, np.bool_)
+_IMMUTABLE = (str, int, float, type, Immutable, np.number, np.bool_)
+_MUTABLE = frozenset({np.ndarray, list, tuple})  # or may hold what is
 _METH_FASTCALL_WITH_KEYWORDS = 0x82
 _NEW_FROM_DESCR = 94  # its place in numpy's C API, the same in every version
 
 hits = np.zeros(1, np.int64)
 
 
-def leaves(values: Sequence[object], depth: int = 2) -> Iterator[object]:
-    """The arguments in the order in which the signature lists them."""
+def snapshot(values: Iterable[Any], depth: int = MAX_DEPTH) -> list[Any]:
+    """The same arguments, with a copy of each list and a new view of each array.
+
+    No other thread can then change them between their checking and `Routes.add`, and a buffer's
+    identity tells which argument it came from.
+    """
+    copies = list(values)
+    for index, value in enumerate(copies):
+        if (kind := type(value)) in _MUTABLE:
+            if kind is np.ndarray:
+                copies[index] = value.view()
+            elif depth:
+                copies[index] = kind(snapshot(value, depth - 1))
+    return copies
+
+
+def _sort_arguments(values: Iterable[Any], arrays: list[Array], others: list[object]) -> bool:
+    """Lists them in the signature's order. False if one could change while its signature stays the same."""
     for value in values:
-        if depth and (type(value) is list or type(value) is tuple):
-            yield from leaves(value, depth - 1)
+        if value is None:
+            continue
+        kind = type(value)
+        if kind is np.ndarray and _is_known_by_code(value.dtype):
+            arrays.append(value)
+        elif kind is list or kind is tuple:
+            if not _sort_arguments(value, arrays, others):
+                return False
+        elif isinstance(value, _IMMUTABLE) or (isinstance(value, np.dtype) and _is_known_by_code(value)):
+            others.append(value)
         else:
-            yield value
+            return False
+    return True
 
 
-def _byte_range(array: Array) -> tuple[int, int]:
+def _is_known_by_code(dtype: np.dtype[Any]) -> bool:
+    """Numbers are, numpy's own or registered ones such as bfloat16. Records, strings and dates are not."""
+    return dtype.kind in "fiub" or dtype.isbuiltin == 2
+
+
+def _byte_range(buffer: Array) -> tuple[int, int]:
     """Where its bytes start and end, relative to its first element."""
-    spans = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
-    return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + array.itemsize
+    if buffer.flags.forc:
+        return 0, buffer.nbytes
+    spans = [(length - 1) * stride for length, stride in zip(buffer.shape, buffer.strides, strict=True)]
+    return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + buffer.itemsize
 
 
 class Route:
     """One call, recorded so that generated code can repeat it on other arrays of the same layouts."""
 
+    __slots__ = ("_alive", "address", "signature")
+
     def __init__(
         self,
         signature: bytes,
-        given: Sequence[object],
+        numbers: Mapping[int, int],
+        others: Sequence[object],
         job: Job,
         buffers: Sequence[Array],
         in_place: Sequence[bool],
         releases_gil: bool,
     ) -> None:
-        """The last buffer is the result. One that is not among `given` is a constant, or a new result."""
-        self.signature = signature
-        arrays = [value for value in given if isinstance(value, np.ndarray)]
-        numbers = {id(array): number for number, array in enumerate(arrays, 1)}
+        """`numbers` counts the arrays among the arguments from 1, by their `id`. `others` are the rest."""
         *inputs, result = buffers
         is_new = id(result) not in numbers
-        out = numbers.get(id(result), len(arrays) + 1)
-        result_start, result_end = _byte_range(result)
-        bindings: list[int] = []
-        for array, may_be_out in zip(inputs, in_place, strict=True):  # each in Binding's order
-            start, end = _byte_range(array)
-            first = result_start - end + 1
-            width = result_end - start - first if id(array) in numbers and not is_new else 0
-            bindings += [numbers.get(id(array), 0), address_of(array), first, width, may_be_out]
-        bindings += [out, 0, 0, 0, 0]
+        out = len(numbers) + 1 if is_new else numbers[id(result)]
+        result_start, result_end = (0, 0) if is_new else _byte_range(result)
+        constants, tail = [], [*result.shape]
+        for buffer, may_be_out in zip(inputs, in_place, strict=True):  # each in Binding's order
+            if (number := numbers.get(id(buffer))) is None:
+                constants.append(buffer)
+                tail += 0, address_of(buffer), 0, 0, 0
+            elif result_start == result_end:
+                tail += number, 0, 0, 0, 0
+            else:
+                start, end = _byte_range(buffer)
+                first = result_start - end + 1
+                tail += number, 0, first, result_end - start - first, may_be_out
+        tail += out, 0, 0, 0, 0
 
-        shape_at = RouteField.SIGNATURE + len(signature)
-        bindings_at = shape_at + 8 * result.ndim
-        self._words = np.zeros(bindings_at // 8 + len(bindings), np.int64)
-        self.address = start = address_of(self._words)
-        self._words[:] = [  # in RouteField's order
-            *(id(self), job.address, releases_gil, out, id(result.dtype) if is_new else 0, result.ndim),
-            *(start + shape_at, start + bindings_at, start + self._words.nbytes),
-            *memoryview(signature).cast("q"),
-            *result.shape,
-            *bindings,
-        ]
-        constants = [array for array in inputs if id(array) not in numbers]
-        identities = [value.dtype if isinstance(value, np.ndarray) else value for value in given]
-        self._alive = job, constants, identities, result.dtype
+        tail_at, dtype, rank = RouteField.SIGNATURE + len(signature), result.dtype, result.ndim
+        head = id(self), job.address, releases_gil, out, id(dtype) if is_new else 0, rank
+        words = array("q", (*head, tail_at + 8 * rank, tail_at + 8 * len(tail)))  # in RouteField's order
+        words.frombytes(signature)
+        words.fromlist(tail)
+        self.signature, self.address = signature, words.buffer_info()[0]
+        self._alive = words, job, constants, others, dtype
 
 
 class Routes:
@@ -110,23 +143,35 @@ class Routes:
         in_place: Sequence[bool],
         releases_gil: bool,
     ) -> None:
-        """Records a call, if its buffers follow from its signature. Each array must be a distinct object."""
+        """Records a call, if its buffers follow from its signature. The arguments must be a `snapshot`.
+
+        The last buffer is the result. One that is not among the arguments is a constant, or a new result.
+        """
         native = _native()
         signature = native.describe(*args, **kwargs) if native else b""
-        if not signature or len(buffers) > MAX_BUFFERS:
+        if not signature or len(buffers) + job.most_buffers > MAX_ADDRESSES:
             return
-        given, used = [*leaves([*args, *kwargs.values()]), *kwargs], set(map(id, buffers))
-        if not all(id(value) in used or isinstance(value, _IMMUTABLE) for value in given):
-            return  # an argument was converted, or could change unnoticed
-        if any(isinstance(value, np.ndarray) and type(value) is not np.ndarray for value in given):
+        arrays: list[Array] = []
+        others: list[object] = []
+        if not _sort_arguments((*kwargs, *args, *kwargs.values()), arrays, others):
             return
-        first = memoryview(signature).cast("q")[1] & (len(self.table) - WAYS)
+        numbers = {id(given): number for number, given in enumerate(arrays, 1)}
+        if not set(map(id, buffers)).issuperset(numbers):
+            return  # an argument was converted
+        route = Route(signature, numbers, others, job, buffers, in_place, releases_gil)
+        self._put(self._place_for(signature), route)
+
+    def _place_for(self, signature: bytes) -> int:
+        """Its own route's, or else a free one, or else each of its places in turn."""
+        first = int.from_bytes(signature[8:16], "little") & (len(self._routes) - WAYS)
         self._added += 1
-        ways = list(enumerate(self._routes[first : first + WAYS], first))
-        same = [place for place, route in ways if route and route.signature == signature]
-        free = [place for place, route in ways if not route]
-        place, *_ = *same, *free, first + self._added % WAYS
-        self._put(place, Route(signature, given, job, buffers, in_place, releases_gil))
+        chosen = first + self._added % WAYS
+        for place in range(first, first + WAYS):
+            if (route := self._routes[place]) is None:
+                chosen = place  # the last, which the entry tries first
+            elif route.signature == signature:
+                return place
+        return chosen
 
     def _put(self, place: int, route: Route | None) -> None:
         # One statement with no call in it, and the old route freed after: no other thread can run in between.
@@ -165,10 +210,10 @@ class _Native:
         _, numpy_api = capsule_pointer(core._ARRAY_API)
         new_array = read_word(numpy_api + 8 * _NEW_FROM_DESCR)
         keep_forever(hits)
-        links = Links(id(np.ndarray), new_array, pool().run_address, scratch_key(), address_of(hits))
+        links = Links(new_array, pool().run_address, scratch_key(), address_of(hits))
         self.enter = _method_definition(install_forever(entry_code.enter(links)))
         self.describe = _builtin(
-            _method_definition(install_forever(entry_code.describe(id(np.ndarray)))), None
+            _method_definition(install_forever(entry_code.describe(scratch_key()))), None
         )
 
 
@@ -195,28 +240,4 @@ def _builtin(definition: int, state: object) -> Callable[..., Any]:
 
 @once
 def _native() -> _Native | None:
-    return _Native() if _layouts_are_as_expected() else None
-
-
-def _layouts_are_as_expected() -> bool:
-    """False on other interpreters, and on builds without the GIL, whose objects have a longer head."""
-    if sys.implementation.name != "cpython" or object.__basicsize__ != 16:
-        return False
-    array, number = np.zeros((3, 5), np.float32), 1.5
-    pair, items = (array, number), [array, number]
-
-    def field(value: object, offset: int) -> int:
-        return read_word(id(value) + offset)
-
-    return (
-        field(array, ObjectField.TYPE) == id(np.ndarray)
-        and field(array, ArrayField.DATA) == address_of(array)
-        and field(array, ArrayField.RANK) & 0xFFFF_FFFF == 2
-        and field(array, ArrayField.DTYPE) == id(array.dtype)
-        and field(array, ArrayField.FLAGS) & 0xFFFF_FFFF == array.flags.num
-        and read_word(field(array, ArrayField.SHAPE) + 8) == 5
-        and read_word(field(array, ArrayField.STRIDES)) == 20
-        and field(pair, ObjectField.LENGTH) == field(items, ObjectField.LENGTH) == 2
-        and field(pair, TUPLE_ITEMS) == read_word(field(items, ObjectField.LIST_ITEMS)) == id(array)
-        and field(number, ObjectField.FLOAT_VALUE) == 0x3FF8 << 48
-    )
+    return _Native() if objects.are_as_expected() else None

@@ -14,9 +14,10 @@ import numpy.typing as npt
 from ..isa.program import Program
 from . import log
 from .cache import once
-from .native import address_of, call_c, ffi, function_at, symbol
+from .native import address_of, c_function, call_c, ffi, symbol
 
 SCRATCH_BYTES = 4 << 20  # per thread; only the pages that a kernel touches become real
+WORKSPACE_BYTES = 512 << 10  # after the scratch, for the fast entry; it starts with a word of 0
 _HUGE_PAGE = 2 << 20
 _CACHE_LINE = 64
 
@@ -81,9 +82,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[A
 def new_scratch() -> int:
     """One thread's scratch, from the C heap so that `free` can be its destructor."""
     address = np.zeros(1, np.int64)
-    if call_c("posix_memalign", address_of(address), _HUGE_PAGE, SCRATCH_BYTES):
+    if call_c("posix_memalign", address_of(address), _HUGE_PAGE, SCRATCH_BYTES + WORKSPACE_BYTES):
         raise MemoryError(f"cannot allocate {SCRATCH_BYTES} bytes of scratch")
     call_c("madvise", int(address[0]), SCRATCH_BYTES, mmap.MADV_HUGEPAGE)
+    ctypes.memset(int(address[0]) + SCRATCH_BYTES, 0, 8)
     return int(address[0])
 
 
@@ -98,7 +100,7 @@ def scratch_key() -> int:
 
 def own_scratch() -> int:
     key = scratch_key()
-    scratch = function_at(symbol("pthread_getspecific"), 1)(key)
+    scratch = c_function("pthread_getspecific", 1)(key)
     if not scratch:
         scratch = new_scratch()
         call_c("pthread_setspecific", key, scratch)

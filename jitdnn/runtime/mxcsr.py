@@ -3,8 +3,7 @@
 Kernels get the default from the pool. Python needs it too while it rounds a scalar or a constant.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from ..isa.assembler import Assembler
 from ..isa.levels import BASELINE
@@ -27,11 +26,13 @@ def exchanger() -> Callable[[int], int]:
     return function_at(install_forever(asm.finish()), 1)
 
 
-@contextmanager
-def default() -> Iterator[None]:
-    exchange = exchanger()
-    callers = exchange(DEFAULT)
-    try:
-        yield
-    finally:
-        exchange(callers)
+class default:
+    """A `with` block under the default MXCSR. Each block needs an instance of its own."""
+
+    __slots__ = ("_callers",)
+
+    def __enter__(self) -> None:
+        self._callers = exchanger()(DEFAULT)
+
+    def __exit__(self, *error: object) -> None:
+        exchanger()(self._callers)

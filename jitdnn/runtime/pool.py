@@ -3,7 +3,9 @@
 import os
 import signal
 import threading
+from array import array
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,26 +13,63 @@ from . import pool_code
 from .cache import once
 from .memory import Executable, aligned_zeros, install_forever, keep_forever, new_scratch, own_scratch
 from .native import address_of, call_c, function_at
-from .pool_code import POOL_BYTES, SEAT_BYTES, PoolField, Seat
+from .pool_code import POOL_BYTES, QUEUE_BYTES, PoolField, Queue, StepField
+from .threads import process_cpus
 
 Task = Sequence[int]  # 64-bit words whose meaning is the kernel's own
 
+_STEP_HEAD_BYTES = int(StepField.BUFFERS)
+# A fault kills the process at once if its signal is blocked, with no word from faulthandler.
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS")
+
+
+class Step(NamedTuple):
+    """One kernel's part in a job."""
+
+    kernel: Executable
+    shares: Sequence[Sequence[Task]]  # for each thread, its tasks, which are all of one length
+    buffers: Sequence[tuple[int, int]]  # each is an index into the call's addresses, and an offset in bytes
+
 
 class Job:
-    """A kernel and its tasks, one share for each thread, as generated code reads them."""
+    """Steps, as generated code reads them. They run in order, and each ends before the next starts."""
 
-    def __init__(self, kernel: Executable, shares: Sequence[Sequence[Task]]) -> None:
-        self._kernel = kernel
-        shares = [share for share in shares if len(share)]  # a thread with no task of its own steals none
-        self.threads = max(1, len(shares))
-        self._tasks = np.array([task for share in shares for task in share], np.int64)
-        task_bytes, end = self._tasks[:1].nbytes, address_of(self._tasks)
-        words = [kernel.address, task_bytes, len(self._tasks), self.threads, end]  # in JobField's order
-        for share in shares:
-            end += len(share) * task_bytes
-            words += [len(share), end]
-        self._words = np.array(words, np.int64)
-        self.address = address_of(self._words)
+    __slots__ = ("_kernels", "_words", "address", "most_buffers", "threads")
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._kernels = []
+        self.threads, self.most_buffers = 1, 0
+        words: list[int] = []
+        for kernel, shares, buffers in steps:
+            if busy := list(filter(len, shares)):  # a thread with no task of its own steals none
+                _append_step(words, kernel, busy, buffers)
+                self._kernels.append(kernel)
+                self.threads = max(self.threads, len(busy))
+                self.most_buffers = max(self.most_buffers, len(buffers))
+        words.append(0)
+        self._words = array("q", words)
+        self.address = self._words.buffer_info()[0]
+
+
+def _append_step(
+    words: list[int], kernel: Executable, shares: Sequence[Sequence[Task]], buffers: Sequence[tuple[int, int]]
+) -> None:
+    """In StepField's order."""
+    if all(buffer == (index, 0) for index, buffer in enumerate(buffers)):
+        buffers = ()
+    start, task_bytes, tasks = len(words), 8 * len(shares[0][0]), sum(map(len, shares))
+    shares_at = _STEP_HEAD_BYTES + 16 * len(buffers)
+    end = shares_at + 16 * len(shares)
+    words += kernel.address, task_bytes, tasks, len(shares), len(buffers), shares_at, end
+    for buffer in buffers:
+        words += buffer
+    for share in shares:
+        end += len(share) * task_bytes
+        words += len(share), end
+    for share in shares:
+        for task in share:
+            words.extend(task)
+    assert 8 * (len(words) - start) == end, "a step's tasks differ in length"
 
 
 class Pool:
@@ -40,10 +79,10 @@ class Pool:
         self._state = aligned_zeros(POOL_BYTES).view(np.int64)
         keep_forever(self._state)
         self._address = address_of(self._state)
-        self._take_part = install_forever(pool_code.take_part(self._address))
+        self._run_tasks = install_forever(pool_code.run_tasks(self._address))
         self._worker = 0
-        self.run_address = install_forever(pool_code.run(self._address, self._take_part))
-        self._run = function_at(self.run_address, 3)
+        self.run_address = install_forever(pool_code.run(self._address, self._run_tasks))
+        self._run = function_at(self.run_address, 4)
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
 
@@ -53,36 +92,46 @@ class Pool:
         self._lock = threading.RLock()
         self._threads = 1
 
-    def run(self, job: Job, buffers: Sequence[int]) -> None:
+    def run(self, job: Job, addresses: Sequence[int]) -> None:
+        """The caller keeps whatever owns these addresses alive: the GIL is released meanwhile."""
         if job.threads > self._threads:
             self._grow(job.threads)
-        pointers = np.array(buffers, np.int64)
-        self._run(job.address, address_of(pointers), own_scratch())
+        table = array("q", addresses)
+        table.frombytes(bytes(8 * job.most_buffers))
+        start = table.buffer_info()[0]
+        self._run(job.address, start, start + 8 * len(addresses), own_scratch())
 
     def _grow(self, threads: int) -> None:
         """If the system refuses a thread, its share is simply stolen by the others."""
         with self._lock:
-            self._worker = self._worker or install_forever(pool_code.worker(self._take_part))
-            # Workers inherit this mask, so signals go to threads that can run Python's handlers.
+            self._worker = self._worker or install_forever(pool_code.worker(self._run_tasks))
+            cpus = process_cpus()
+            faults = {getattr(signal, name) for name in _FAULTS}
+            # Workers inherit this mask, so other signals go to threads that can run Python's handlers.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
             try:
-                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-                while (seat := self._threads) < threads:
-                    self._reserve_scratch(seat)
-                    self._threads += 1  # first: after a Ctrl-C, a seat may be empty but is never shared
-                    if not self._start_worker(seat):
-                        self._threads = seat
+                signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - faults)
+                while (index := self._threads) < threads:
+                    self._reserve_scratch(index)
+                    self._threads += 1  # first: after a Ctrl-C, a queue may lack a worker but never has two
+                    if not self._start_worker(index, cpus):
+                        self._threads = index
                         break
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _reserve_scratch(self, index: int) -> None:
-        word = (PoolField.SEATS + index * SEAT_BYTES + Seat.SCRATCH) // 8
+        word = (PoolField.QUEUES + index * QUEUE_BYTES + Queue.SCRATCH) // 8
         self._state[word] = self._state[word] or new_scratch()
 
-    def _start_worker(self, index: int) -> bool:
-        seat, handle = PoolField.SEATS + index * SEAT_BYTES, np.zeros(1, np.int64)
-        return call_c("pthread_create", address_of(handle), 0, self._worker, self._address + seat) == 0
+    def _start_worker(self, index: int, cpus: set[int]) -> bool:
+        queue, handle = PoolField.QUEUES + index * QUEUE_BYTES, np.zeros(1, np.int64)
+        if call_c("pthread_create", address_of(handle), 0, self._worker, self._address + queue):
+            return False
+        # It starts on its caller's CPUs, which may be just one. If this is refused, it stays there.
+        mask = np.packbits(np.bincount(list(cpus)), bitorder="little")
+        call_c("pthread_setaffinity_np", int(handle[0]), mask.nbytes, address_of(mask))
+        return True
 
 
 @once

@@ -112,3 +112,92 @@ def test_a_name_that_the_locale_cannot_print(tmp_path):
     path.write_text("2x2:2x2_ncafé", encoding="utf-8")
     command = f"from jitdnn.cli import main; exit(main(['check', '--batch', {str(path)!r}]))"
     assert "caf\\xe9" in run_python(command, PYTHONIOENCODING="ascii").stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("--dt=f32,f64 1x1:1x1 2x2:2x2", ["1x1:1x1 f32", "1x1:1x1 f64", "2x2:2x2 f32", "2x2:2x2 f64"]),
+        ("--dt=f16, \\\n   f64 1x1:1x1", ["1x1:1x1 f16", "1x1:1x1 f64"]),
+        ("--dt=f16 \\ # two\n  ,f64 1x1:1x1", ["1x1:1x1 f16", "1x1:1x1 f64"]),
+        ("--dt=f16,f64 --types=bf16 1x1:1x1", ["1x1:1x1 bf16"]),
+        ("--dt=f16,f64 --dt= 1x1:1x1", ["1x1:1x1 f32"]),
+        (
+            "--dt=f16,f64 --scale=,2 1x1:1x1",
+            ["1x1:1x1 f16", "1x1:1x1 f16 scale=2.0", "1x1:1x1 f64", "1x1:1x1 f64 scale=2.0"],
+        ),
+        ("--post-ops=add,relu 1x1:1x1", ["1x1:1x1 f32 add relu"]),
+        ("--post-ops=add, \\\n relu 1x1:1x1", ["1x1:1x1 f32 add relu"]),
+        (
+            "--attr-post-ops=, \\\n add+clip:+1e+0:+inf,tanh 1x1:1x1",
+            ["1x1:1x1 f32", "1x1:1x1 f32 add clip:1:inf", "1x1:1x1 f32 tanh"],
+        ),
+        ("\\\n--bias \\\n 1x1: \\\n1x1 \\\n\\\n 2x2:2x2 \\\n", ["1x1:1x1 f32 bias", "2x2:2x2 f32 bias"]),
+        ("--matmul 1x1:1x1\n--MATMUL --reset 2x2:2x2", ["1x1:1x1 f32", "2x2:2x2 f32"]),
+        ('--post-ops="relu" 1x1:1x1', ["1x1:1x1 f32 relu"]),
+        ("--post-ops=\"add, relu\" --dt='f64' 1x1:1x1", ["1x1:1x1 f64 add relu"]),
+        (
+            '--dt="f16,f64" 1x1:1x1 --dt="bf16",“u8” 2x2:2x2',
+            ["1x1:1x1 f16", "1x1:1x1 f64", "2x2:2x2 bf16", "2x2:2x2 u8"],
+        ),
+        ('"--bias" "1x1:1x1" "2x2:2x2_nlayer 2"', ["1x1:1x1 f32 bias", "2x2:2x2 layer 2 f32 bias"]),
+    ],
+)
+def test_lists_as_benchdnn_has_them(jitdnn, batch, text, expected):
+    assert titles(jitdnn("check --batch", batch(text))) == expected
+
+
+@pytest.mark.parametrize(
+    ("primitive", "text"),
+    [
+        ("conv", "--conv ic1oc1iw1kw1"),
+        ("sparse", "--matmul 2x2:2x2"),
+        ("layer_norm", "--lnorm 2x2"),
+        ("avg_pool", "--pool ic1iw1kw1"),
+        ("zero_pad", "--zeropad 2x2"),
+        ("pad", "--pad-width=1,2:3 2x2"),
+    ],
+)
+def test_a_list_may_name_its_primitive_but_not_another(jitdnn, refusal, batch, primitive, text):
+    assert len(titles(jitdnn(f"check {primitive} --batch", batch(text)))) == 1
+    assert "name softmax" in refusal(f"check {primitive} --batch", batch(f"--softmax {text}"))
+
+
+def nested(batch, levels, times, innermost):
+    for level in range(levels):
+        batch(f"--batch={level + 1} " * times, str(level))
+    return batch(innermost, str(levels)).with_name("0")
+
+
+def test_includes_may_nest_up_to_the_limit(jitdnn, batch):
+    assert titles(jitdnn("check --batch", nested(batch, 49, 1, "1x1:1x1"))) == ["1x1:1x1 f32"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "times", "innermost", "reason"),
+    [
+        (1200, 1, "1x1:1x1", "limit of 50 files"),
+        (40, 2, "1x1:1x1", "limit of 100,000 words"),
+        (40, 2, "--bias", "limit of 100,000 words"),
+        (40, 2, "# nothing", "lists no problems"),
+        (10, 2, f"--mb={'1,' * 200} ic1oc1iw1kw1", "limit of 100,000 problems"),
+        (
+            0,
+            0,
+            f"--mb={'1,' * 999} --scale={'1,' * 999} --dt={'f32,' * 999} ic1oc1iw1kw1",
+            "100,000 problems",
+        ),
+        (0, 0, "#" * 5_000_000, "limit of 4,000,000 characters"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_list_that_blows_up_is_refused_before_any_case_is_made(
+    refusal, batch, monkeypatch, levels, times, innermost, reason
+):
+    monkeypatch.setattr("jitdnn.cli.drivers.conv.ConvCase.read", None)
+    assert reason in refusal("check conv --batch", nested(batch, levels, times, innermost))
+
+
+def test_a_link_that_leads_to_itself(refusal, batch, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    assert "cannot read" in refusal("check --batch", batch("--batch=loop/list"))

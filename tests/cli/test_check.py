@@ -98,6 +98,7 @@ def test_a_containers_memory_limit_counts(jitdnn, refusal, monkeypatch, tmp_path
     for path in (membership, limit):
         path.parent.mkdir(parents=True)
     membership.write_text("0::/service/job\n")
+    membership.with_name("mountinfo").write_text("30 22 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n")
     monkeypatch.setattr("jitdnn.runtime.cgroups._ROOT", tmp_path)
     limit.write_text("max\n")
     assert jitdnn("check matmul 300x300:300x300").status == 0

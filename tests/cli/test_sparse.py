@@ -104,3 +104,61 @@ def test_bench_counts_the_stored_entries(jitdnn):
     (result,) = json.loads(jitdnn("bench sparse 50x40:40x16 --density 0.1 --json").out)["results"]
     assert (result["rival"], result["mismatch"]) == ("scipy", None)
     assert result["gflops"] * result["seconds"] * 1e9 == pytest.approx(2 * 200 * 16, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        MARKET.replace("5.0", "+1.5"),
+        MARKET.replace("1 1 5.0", "+1 +1 .5E+01"),
+        MARKET.replace("5.0", "5.0D+00"),
+        MARKET.replace("5.0", "5,0").replace("-1.0", "\u22121.0"),
+        MARKET.replace("5.0", "NaN").replace("-1.0", "0"),
+        MARKET.replace(" ", "\u00a0"),
+        MARKET.replace(" ", " \t").replace("\n", " \r  "),
+        MARKET.replace("5.0\n", "5.0\n% between entries\n\n") + "% the end",
+        MARKET.replace("5.0", "5.0 % beside one"),
+        MARKET.replace("%%", "%"),
+        MARKET.replace("real symmetric", "complex hermitian").replace(".0", " 0"),
+        MARKET.replace("real", "pattern").replace(" 5.0", "").replace(" -1.0", ""),
+        MARKET.replace("real", "pattern"),
+        MARKET.replace("symmetric", "general").replace("3 3 2", "3 3 3") + "2 3 1\n",
+    ],
+)
+def test_matrix_market_as_people_write_it(tmp_path, content):
+    (tmp_path / "m.mtx").write_bytes(content.encode())
+    assert places(tmp_path / "m.mtx") == PLACES
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "line", "cause"),
+    [
+        ("%%MatrixMarket", "", 1, "banner"),
+        ("real", "quaternion", 1, "banner"),
+        ("3 3 2", "3 3", 3, "ROWS COLUMNS ENTRIES"),
+        ("3 3 2", "3 -3 2", 3, "ROWS COLUMNS ENTRIES"),
+        ("3 3 2", "3 4 2", 3, "must be square"),
+        ("3 3 2", "3 3 4", 3, "promises 4 entries, but the file ends after 2"),
+        ("3 3 2", "3 3 1", 5, "after the 1 entries"),
+        ("1 1 5.0", "0 0 5.0", 4, "a row from 1 to 3"),
+        ("3 2 -1.0", "% note\n\n3 4 -1.0", 7, "a column from 1 to 3"),
+        ("3 2 -1.0", "3 2.5 -1.0", 5, "whole numbers"),
+        ("3 2 -1.0", "3,2,-1.0", 5, "whole numbers"),
+        ("3 2 -1.0", "3 2", 5, "ROW COLUMN VALUE, but found '3 2'"),
+        ("3 2 -1.0", "3 2 1 4.0", 5, "ROW COLUMN VALUE"),
+        ("-1.0", "one", 5, "'3 2 one'"),
+    ],
+)
+def test_a_fault_in_matrix_market_is_named_with_its_line(refusal, tmp_path, right, wrong, line, cause):
+    (tmp_path / "m.mtx").write_text(MARKET.replace(right, wrong))
+    message = refusal("check sparse", tmp_path / "m.mtx")
+    assert f"m.mtx: line {line}" in message
+    assert cause in message
+
+
+@pytest.mark.parametrize("flags", ["--transpose a", "--sparse b --transpose b --prepared"])
+def test_a_file_on_either_side_and_by_columns(jitdnn, tmp_path, flags):
+    (path := tmp_path / "m.mtx").write_text(MARKET.replace("symmetric", "general").replace("3 3 2", "5 3 2"))
+    (result,) = json.loads(jitdnn(f"bench sparse --width 4 --json {flags}", path).out)["results"]
+    assert result["problem"] == ("4x5:5x3" if "--sparse b" in flags else "5x3:3x4")
+    assert result["mismatch"] is None

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jitdnn as jd
-from jitdnn.ops import call
+from jitdnn.ops import run
 from tests.conv.layers import KINDS, Layer, algorithm_of, assert_matches
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -37,11 +37,28 @@ def test_a_repeated_call_sees_edited_weights(rng, kind):
     assert_matches(jd.conv(x, w, **options), 2 * before)
 
 
+def test_a_repeated_call_sees_edited_weights_that_are_also_its_image():
+    x = np.ones((2, 3, 4, 4), np.float32)
+    for value in (1, 1, 1, 2):
+        x[...] = value
+        assert (jd.conv(x, x) == 48 * value**2).all()
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1), (17,), (17, 1), (1, 1, 1, 1, 17)])
+def test_a_repeated_call_sees_an_edited_bias_of_any_shape(shape):
+    x, w = np.ones((1, 2, 4, 16), np.float32), np.ones((17, 2, 1, 1), np.float32)
+    bias = np.zeros((*shape, 2), np.float32)[..., 0]
+    for start in range(4):
+        bias[...] = start + np.arange(bias.size).reshape(shape)
+        for level in (None, "reference"):
+            assert (jd.conv(x, w, bias=bias, isa=level) == 2 + bias.reshape(-1, 1, 1)).all()
+
+
 @pytest.mark.skipif(not jd.cpu().isas, reason="generated code does not run here")
 @pytest.mark.parametrize("kind", ["direct", "first_layer", "pointwise", "depthwise"])
 def test_a_new_image_size_reuses_the_packed_weights(rng, monkeypatch, kind):
-    layer, launch, launched = KINDS[kind], call.launch, []
-    monkeypatch.setattr(call, "launch", lambda plan, *rest: (launched.append(plan.impl), launch(plan, *rest)))
+    layer, launch, launched = KINDS[kind], run.launch, []
+    monkeypatch.setattr(run, "launch", lambda plan, *rest: (launched.append(plan.impl), launch(plan, *rest)))
     prepared = jd.Conv(layer.operands(rng)[1], **layer.options)
     for size in ((8, 8), (20, 31), (64, 9)):
         prepared(replace(layer, size=size).operands(rng)[0])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import jitdnn as jd
-from jitdnn.ops.elementwise import planner
+from jitdnn.kernels.fused import planner
 from tests.elementwise.exact import BF16, F16, F32, F64, LEVELS, assert_same_bits
 from tests.levels import on_levels
 from tests.memory import ENDS, guarded, misaligned, poisoned

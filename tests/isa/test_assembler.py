@@ -1,6 +1,7 @@
 """Control flow, registers, the stack and constants."""
 
 import operator
+import re
 
 import numpy as np
 import pytest
@@ -107,3 +108,23 @@ def test_equal_constants_are_pooled_and_aligned():
 def test_an_unknown_mnemonic_is_an_error():
     with pytest.raises(AttributeError, match="vaddsp"):
         Assembler(AVX2, "typo").vaddsp()
+
+
+def test_a_large_frame_touches_every_page_on_its_way_down():
+    asm = Assembler(AVX2, "frame")
+    asm.slot(size=3 * 4096 + 100)
+    prologue = re.findall(r"sub rsp, (\d+)|(mov qword ptr \[rsp\])", asm.finish().listing())
+    steps, stores = prologue[::2], prologue[1::2]
+    assert all(int(size) <= 4096 - 64 for size, _ in steps) and all(store for _, store in stores)
+    assert sum(int(size) for size, _ in steps) >= 3 * 4096 + 100
+
+
+def test_each_constant_is_aligned_whatever_the_others_sizes():
+    asm = Assembler(AVX2, "constants")
+    contents = [bytes([mark]) * size for mark, size in zip(b"abcd", (264, 4, 64, 32), strict=True)]
+    for content in contents:
+        asm.constant(content)
+    code = asm.finish().code
+    assert [
+        code.index(content) % alignment for content, alignment in zip(contents, (8, 4, 64, 32), strict=True)
+    ] == [0] * 4

@@ -7,8 +7,7 @@ from jitdnn.isa import access, convert, shuffle
 from jitdnn.isa.levels import level_named
 from jitdnn.isa.types import F32, F64, TYPES
 from jitdnn.isa.vector import Vectors
-from jitdnn.ops.arrays import numpy_type
-from jitdnn.reference.cast import cast
+from jitdnn.reference.cast import cast, numpy_type
 from tests.isa.running import run
 from tests.memory import guarded
 

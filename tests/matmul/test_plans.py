@@ -63,3 +63,15 @@ def test_an_overlapping_out_is_planned_as_it_runs():
 def test_only_primitives_are_planned():
     with pytest.raises(TypeError, match="jitdnn function"):
         jd.plan(np.matmul, ones(2), ones(2))
+
+
+@pytest.mark.parametrize("level", ["avx2", "avx512", "amx"])
+@pytest.mark.parametrize("queries", [1, 7])
+def test_growing_keys_share_a_few_kernels(level, queries, fresh_plans):
+    query, keys = np.ones((4, queries, 64), np.float32), np.ones((4, 400, 64), np.float32)
+    for length in range(1, 401):
+        scores = np.ones((4, queries, length), np.float32)
+        jd.plan(jd.matmul, query, keys[:, :length].swapaxes(1, 2), isa=level)
+        jd.plan(jd.softmax, scores, isa=level)
+        jd.plan(jd.matmul, scores, keys[:, :length], isa=level)
+    assert jd.cache_info().misses <= 30

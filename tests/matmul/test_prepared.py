@@ -45,7 +45,7 @@ def test_constants_are_copied_and_the_rest_are_passed(isa, rng, constants):
 
 def test_weights_are_packed_once(monkeypatch, rng):
     dense = jd.Matmul(b=integers(rng, (30, 40)))
-    monkeypatch.setattr("jitdnn.ops.matmul.weights.aligned_zeros", None)  # packing again would call it
+    monkeypatch.setattr("jitdnn.ops.run.aligned_zeros", None)  # packing again would call it
     for rows in (1, 7, 200):
         assert "packed once" in jd.plan(dense, ones(rows, 30)).explain()
         assert dense(ones(rows, 30)).shape == (rows, 40)

@@ -81,7 +81,8 @@ def test_large_problems_in_each_orientation(width_isa, emulated, rng, dtype, a, 
 
 def test_more_rows_cost_no_new_kernel(width_isa):
     b = ones(40, 50)
-    assert len({jd.plan(jd.matmul, ones(m, 40), b, isa=width_isa).code for m in (200, 333, 5000)}) == 1
+    for rows in ((200, 333, 1000), (20_000, 70_001)):  # results that fit in L2, and that do not
+        assert len({jd.plan(jd.matmul, ones(m, 40), b, isa=width_isa).code for m in rows}) == 1
 
 
 @both_floats

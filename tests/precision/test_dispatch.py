@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jitdnn as jd
+from jitdnn.api import cpu
 from jitdnn.isa.blocks import TILE_LOAD, rule, rules_for
 from jitdnn.isa.levels import AMX, AVX2, AVX512_FP16
 from jitdnn.ops import precision
@@ -80,7 +81,8 @@ def test_a_product_too_small_for_tiles_takes_vectors(shape, reason):
 
 def test_without_linuxs_permission_the_vectors_run_and_explain_says_why(monkeypatch):
     refused = virtual_machine(tiles=False)
-    monkeypatch.setattr(precision, "machine", lambda: refused)
+    for module in (cpu, precision):
+        monkeypatch.setattr(module, "machine", lambda: refused)
     plan = plan_of("u8:s8")
     assert plan.isa == "avx512_fp16" and uses(plan, "vpdpbusd")
     assert "Linux refused permission" in plan.explain()

@@ -10,6 +10,9 @@ from collections import Counter
 import pytest
 
 import jitdnn as jd
+from jitdnn.kernels.target import Target
+from jitdnn.ops.machine import Machine
+from jitdnn.runtime.memory import SCRATCH_BYTES
 from tests.precision.pairings import placeholders
 
 ISSUE_WIDTH, VECTOR_PORTS, LOAD_PORTS = 6, 2, 2
@@ -18,6 +21,14 @@ TILE_PRODUCT_CYCLES, TILE_LOAD_CYCLES = 16, 8
 _LOOP = re.compile(r"^(\.Lloop\d+):\n(?=(.*?jnz \1)$)", re.MULTILINE | re.DOTALL)
 
 large = pytest.mark.parametrize("shape", [(128, 768, 3072), (1024, 1024, 1024)], ids=str)
+
+
+@pytest.fixture(autouse=True)
+def sapphire_rapids_caches(monkeypatch):
+    monkeypatch.setattr(Machine, "target", lambda _, level: Target(level, 48 << 10, 2 << 20, SCRATCH_BYTES))
+    jd.cache_clear()
+    yield
+    jd.cache_clear()
 
 
 def listing(pairing, shape, **options):

@@ -9,7 +9,7 @@ import pytest
 import jitdnn as jd
 from jitdnn.isa.assembler import Assembler
 from jitdnn.isa.levels import AMX, AMX_FP16
-from jitdnn.ops import call
+from jitdnn.ops import run
 from tests.levels import on_levels
 from tests.matmul.products import assert_same, integers, product
 from tests.memory import poisoned
@@ -126,11 +126,11 @@ def test_a_foreign_configuration_is_replaced_and_the_tiles_are_released(
     b = abs(b // 2)  # this runs on Bochs even where the host has AMX
 
     def launch(plan, buffers):
-        tasks = [task for share in plan._shares for task in share]
+        tasks = [task for share in plan._launches[0].shares for task in share]
         assert guest.run(foreign).holds_tiles
         assert not guest.run(plan.code, buffers, tasks).holds_tiles
 
-    monkeypatch.setattr(call, "launch", launch)
+    monkeypatch.setattr(run, "launch", launch)
     assert_same(jd.matmul(a, b, out=poisoned((33, 33), np.float32), isa=isa), product(a, b))
 
 
@@ -148,7 +148,7 @@ def test_float16_tiles(isa, half_tiles, rng, pairing, fpmath, shape):
 
 def test_float16_tiles_are_used_only_where_cpuid_lists_them(no_half_tiles):
     without = {(7, 1): (0xFFFF_FFFF & ~(1 << 21), 0, 0, 0)}
-    assert virtual_machine().level("amx") is AMX_FP16
-    assert virtual_machine(leaves=without).level("amx") is AMX
-    assert virtual_machine(tiles=False).level("amx") is AMX
+    assert virtual_machine().fullest(AMX) is AMX_FP16
+    assert virtual_machine(leaves=without).fullest(AMX) is AMX
+    assert virtual_machine(tiles=False).fullest(AMX) is AMX
     assert not multipliers(plan_of("f16:f16", isa="amx"))

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 import jitdnn as jd
 from jitdnn.ops import plan
 from jitdnn.runtime.cache import Cache
@@ -31,6 +33,14 @@ def test_the_least_recently_used_value_goes_first():
     for key in "abacab":
         cache.get(key, lambda key=key: made.append(key) or key)
     assert (made, len(cache)) == (list("abcb"), 2)
+
+
+def test_a_value_that_failed_is_made_again_and_the_first_one_made_is_kept():
+    cache = Cache(2)
+    with pytest.raises(ZeroDivisionError):
+        cache.get("key", lambda: 1 / 0)
+    assert cache.get("key", lambda: cache.get("key", lambda: "first") and "second") == "first"
+    assert (cache.get("key", list), cache.hits, cache.misses) == ("first", 1, 3)
 
 
 def test_evicted_code_is_unmapped_but_not_while_it_can_be_called(monkeypatch):

@@ -7,20 +7,22 @@ import pytest
 
 import jitdnn as jd
 from jitdnn.isa.levels import AMX
-from jitdnn.ops.machine import Machine
+from jitdnn.ops.machine import Machine, _ceiling
 from jitdnn.runtime import cpuid
 from tests.tools import require, run_python
 
 EVERYTHING = 0xFFFF_FFFF
-AVX, OSXSAVE, FMA = 1 << 28, 1 << 27, 1 << 12
+AVX, OSXSAVE, FMA, HYBRID = 1 << 28, 1 << 27, 1 << 12, 1 << 15
 
 
-def virtual_machine(hidden=0, xcr0=0x600E7, last_leaf=13, last_subleaf=1, tiles=True, leaves=None):
+def virtual_machine(
+    hidden=0, xcr0=0x600E7, last_leaf=13, last_subleaf=1, tiles=True, leaves=None, hybrid=False
+):
     """A CPU with every feature but the `hidden` bits of leaf 1, and no word of its caches."""
     answers = {
         (0, 0): (last_leaf, 0, 0, 0),
         (1, 0): (0, 0, EVERYTHING & ~hidden, 0),
-        (7, 0): (last_subleaf, *[EVERYTHING] * 3),
+        (7, 0): (last_subleaf, EVERYTHING, EVERYTHING, EVERYTHING if hybrid else EVERYTHING & ~HYBRID),
         (7, 1): (EVERYTHING, 0, 0, 0),
     } | (leaves or {})
 
@@ -52,7 +54,29 @@ def test_a_virtual_machine_gets_a_lower_level_and_the_reason(faults, level, reas
     assert reason in machine.obstacles.get(AMX, "")
 
 
-def test_cache_sizes_are_read_from_intels_leaf_or_amds_and_have_defaults():
+@pytest.fixture
+def first_core(tmp_path, monkeypatch):
+    """Where Linux lists the first core's caches. It starts empty."""
+    monkeypatch.setattr(cpuid, "_FIRST_CORES_CACHES", tmp_path)
+    return tmp_path
+
+
+def test_cache_sizes_do_not_depend_on_the_core_that_asks(first_core):
+    def seen(hybrid):
+        cores = [{(4, 0): (0x21, ways - 1 << 22 | 63, 63, 0)} for ways in (8, 12)]
+        return {virtual_machine(leaves=core, hybrid=hybrid).processor.caches for core in cores}
+
+    assert seen(hybrid=True) == {cpuid.Caches()}
+    for index, cache in enumerate(["Data 1 48K", "Instruction 1 32K", "Unified 2 1280K", "Unified 4 65536K"]):
+        (first_core / f"index{index}").mkdir()
+        for name, text in zip(("type", "level", "size"), cache.split(), strict=True):
+            (first_core / f"index{index}" / name).write_text(f"{text}\n")
+    assert seen(hybrid=True) == seen(hybrid=False) == {cpuid.Caches(48 << 10, 1280 << 10)}
+    (first_core / "index2/size").write_text("")
+    assert seen(hybrid=True) == {cpuid.Caches()}
+
+
+def test_without_sysfs_cache_sizes_are_read_from_intels_leaf_or_amds_and_have_defaults(first_core):
     data, instructions = (0x21, 11 << 22 | 63, 63, 0), (0x22, 7 << 22 | 63, 63, 0)
     for leaf in (4, 0x8000_001D):
         leaves = {(0x8000_0000, 0): (0x8000_0020, 0, 0, 0), (leaf, 0): data, (leaf, 1): instructions}
@@ -138,6 +162,32 @@ def test_the_environment_caps_the_level(ceiling, level):
     runs_on(level, "JITDNN_MAX_ISA" if "avx512f" in jd.cpu().features else "lacks", JITDNN_MAX_ISA=ceiling)
 
 
-def test_a_misspelt_cap_is_an_error():
+@pytest.mark.parametrize(
+    ("ceiling", "reason"),
+    [
+        ("", "Linux refused permission to use AMX"),
+        ("avx512_core_amx", "Linux refused permission to use AMX"),
+        ("avx512_fp16", "JITDNN_MAX_ISA is avx512_fp16"),
+        ("reference", "JITDNN_MAX_ISA is reference"),
+    ],
+)
+def test_amx_is_not_requested_above_the_cap(ceiling, reason):
+    run_python(
+        f"""
+        import jitdnn as jd
+        from jitdnn.runtime import cpuid
+
+        describe, requests = cpuid.describe, []
+        cpuid._request_tiles = lambda: requests.append(1)
+        cpuid.describe = lambda _, __, request: describe(lambda *leaf: [2**32 - 1] * 4, lambda: -1, request)
+        assert jd.cpu().unavailable["amx"] == {reason!r}
+        assert len(requests) == {"refused" in reason}
+        """,
+        JITDNN_MAX_ISA=ceiling,
+    )
+
+
+def test_a_misspelt_cap_is_an_error(monkeypatch):
+    monkeypatch.setenv("JITDNN_MAX_ISA", "avx3")
     with pytest.raises(ValueError, match=r"JITDNN_MAX_ISA.*avx3"):
-        Machine(cpuid.Processor("any"), "avx3")
+        _ceiling()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jitdnn as jd
-from jitdnn.ops.arrays import view
+from jitdnn.api.arrays import view
 from tests.matmul.products import LAYOUTS, assert_same, integers, ones, product
 
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5}
@@ -20,13 +20,13 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_cha
 class OldExporter:
     """Speaks DLPack from before version 1, and nothing else."""
 
-    def __init__(self, array, *, device=1, code=None, offset=0):
+    def __init__(self, array, *, device=1, code=None, offset=0, null=False):
         self.array, self.device = array, device
         strides = [stride // array.itemsize for stride in array.strides]
         self.axes = np.array([array.shape, strides], np.int64)
         self.tensor = struct.pack(
             "PiiiBBHPPQPP",
-            *(array.ctypes.data - offset if array.size else 0, device, 0, array.ndim),
+            *(array.ctypes.data - offset if array.size and not null else 0, device, 0, array.ndim),
             *(code or _CODES[array.dtype.name.rstrip("0123456789")], 8 * array.itemsize, 1),
             *(self.axes[0].ctypes.data, 0 if array.flags.c_contiguous else self.axes[1].ctypes.data),
             *(offset, 0, 0),
@@ -112,6 +112,8 @@ def test_a_tensor_that_cannot_take_the_result(flags):
         ({"device": 99}, "99"),
         ({"code": 10}, "cast"),
         ({"major": 2}, "version"),
+        ({"null": True}, "no memory"),
+        ({"null": True, "offset": 8}, "no memory"),
     ],
 )
 def test_an_unusable_tensor_is_a_clear_error(role, faults, message):

@@ -1,23 +1,29 @@
 """The fast entry repeats a known call without Python, and must notice every way in which a call differs."""
 
 import gc
+import pickle
 import sys
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
 
 import jitdnn as jd
-from jitdnn.ops import call
-from jitdnn.runtime import entry
+from jitdnn.ops.run import Call
+from jitdnn.runtime import entry, objects
+from jitdnn.runtime.native import address_of
+from jitdnn.runtime.pool import Job, Step, pool
 from tests.matmul.products import assert_same, integers, ones, product
+from tests.runtime.kernels import adder
+from tests.tools import run_python
 
 
 @pytest.fixture
 def slow_calls(monkeypatch):
     """Grows by one for each call that takes the general path."""
-    calls, run = [], call.run
-    monkeypatch.setattr(call, "run", lambda *arguments: calls.append(1) or run(*arguments))
+    calls, run = [], Call.run
+    monkeypatch.setattr(Call, "run", lambda *arguments: calls.append(1) or run(*arguments))
     jd.cache_clear()
     return calls
 
@@ -130,11 +136,220 @@ def test_more_signatures_than_the_table_holds(rng):
         assert np.array_equal(dense(a[:rows]), a[:rows] @ b)
 
 
-def test_a_signature_too_long_to_write_down():
-    a = ones(*[1] * 31, 2)
-    for _ in range(2):
+def test_long_signatures_hit_until_they_are_too_long_to_write_down(slow_calls):
+    a, short, long = ones(*[1] * 31, 2), [1.0] * 1000, [1.0] * 20_000
+    for _ in range(3):
         assert jd.matmul(a, a.swapaxes(-1, -2), bias=a[..., :1], out=a[..., :1].copy()).item() == 3
-        assert jd.matmul([1.0] * 1000, ones(1000)) == 1000
+        assert jd.matmul(short, ones(1000)) == 1000
+        assert jd.matmul(long, ones(20_000)) == 20_000
+    assert len(slow_calls) == 1 + 1 + 3
+
+
+def copy_of(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", jd.bfloat16, "i1", "u1"])
+def test_arrays_that_came_out_of_pickle_hit(slow_calls, dtype):
+    a = np.ones((3, 3), dtype)
+    out = jd.matmul(a, a)
+    for _ in range(3):
+        assert (jd.matmul(copy_of(a), copy_of(a), out=copy_of(0 * out).astype(copy_of(out.dtype))) == 3).all()
+        assert (jd.matmul(copy_of(a), a.view(np.dtype(dtype, copy=True))) == 3).all()
+    assert (
+        len(slow_calls) == 3
+    )  # a new plan for a known kernel, here with `out`, gets its route the second time
+
+
+def test_types_of_one_size_are_told_apart():
+    types = [np.dtype("f2"), np.dtype(jd.bfloat16), np.dtype(">f2")]
+    for dtype in types * 2:
+        assert jd.neg(np.full(4, 3, dtype)).tolist() == [-3] * 4
+    for dtype in ("i2", "V2", "S2"):
+        with pytest.raises(TypeError):
+            jd.neg(np.zeros(4, dtype))
+
+
+def summing_entry(routes=4):
+    """`total(arrays, *others)`, which adds up arrays of one integer; and a list of misses."""
+    known, misses = entry.Routes(routes), []
+
+    def general_path(*args, **kwargs):
+        misses.append(1)
+        args = entry.snapshot(args)
+        inputs, result = args[0], np.empty(1, np.int64)
+        buffers = [*inputs, result]
+        job = Job([Step(adder(), [[[len(inputs)]]], [(index, 0) for index in range(len(buffers))])])
+        pool().run(job, list(map(address_of, buffers)))
+        known.add(args, kwargs, job, buffers, [False] * len(inputs), True)
+        return result
+
+    return entry.fast_entry(general_path, known), misses
+
+
+DISTINCT = [
+    *(0, 1, -1, 257, -257, 2**30, 2**30 + 1, 2**60, 2**64, 2**64 + 1, -(2**64), 10**100),
+    *(True, False, None, 0.0, -0.0, 1.0, float, np.float32),
+    *("", "a", "a\0", "\0a", "relu", "12345678", "123456789", "023456789", "x" * 100, "x" * 99 + "y"),
+    *(np.dtype(code).type(value) for code in "efdbBhHiIlL" for value in (0, 1, 127)),
+    *map(np.dtype, ("f4", ">f4", "i4", "f2", jd.bfloat16)),
+    *((), (300,), (300, 301), ((300,), 301), (300, (301,)), ("leaky_relu", 0.25)),
+]
+
+
+def test_equal_arguments_hit_and_different_ones_do_not():
+    total, misses = summing_entry(routes=4096)
+    one = [np.ones(1, np.int64)]
+    for number, value in enumerate(DISTINCT, 1):
+        for equal in (value, copy_of(value), copy_of(value)):
+            assert total(one, equal) == 1
+        assert len(misses) == number, value
+
+
+def test_keywords_built_at_run_time_hit():
+    total, misses = summing_entry()
+    for name in ("first", "first", "other", "other"):
+        total([np.ones(1, np.int64)], **{copy_of(name): 1})
+    assert len(misses) == 2
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [("é", "è"), ("x" * 5000, "x" * 5001), (1 << 9000, 1 << 9001), (np.dtype("S2"), np.dtype("S3"))],
+    ids=["not ASCII", "long str", "long int", "strings' dtypes"],
+)
+def test_values_that_are_not_written_down_are_not_confused(pair):
+    total, misses = summing_entry()
+    for value in pair:
+        total([np.ones(1, np.int64)], value)
+    assert len(misses) == 2
+
+
+def test_a_list_that_holds_itself():
+    loop = []
+    loop.append(loop)
+    total, misses = summing_entry()
+    assert [total([np.ones(1, np.int64)], loop) for _ in range(2)] == [1, 1]
+    assert len(misses) == 2
+
+
+def test_thousands_of_buffers_on_a_small_stack():
+    run_python("""
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np
+        from tests.runtime.test_entry import summing_entry
+
+        def check(count, expected_misses):
+            total, misses = summing_entry()
+            for value in range(3):
+                assert total([np.full(1, value + index) for index in range(count)]) == (
+                    count * value + sum(range(count))
+                )
+            assert len(misses) == expected_misses
+
+        check(1, 1)
+        threading.stack_size(64 << 10)
+        list(ThreadPoolExecutor(1).map(check, [25, 4000, 4200, 50_000], [1, 1, 3, 3]))
+    """)
+
+
+@pytest.mark.parametrize("before", ["pass", "jd.cache_clear()"], ids=["fast entry", "general path"])
+def test_an_operand_replaced_in_its_list_during_a_call(before):
+    snippet = f"""
+        import threading, time
+        import numpy as np, jitdnn as jd
+
+        a, done = np.ones((500, 500), np.float32), threading.Event()
+        items = [2 * a]
+
+        def replace():
+            while not done.is_set():
+                items[0] = 2 * a
+                time.sleep(0.0001)
+
+        threading.Thread(target=replace, daemon=True).start()
+        for _ in range(30):
+            {before}
+            assert (jd.matmul(a, a, post_ops=["add"], post_args=items, threads=1) == 502).all()
+        done.set()
+    """
+    run_python(snippet, MALLOC_MMAP_THRESHOLD_="65536")  # so that a freed array is unmapped
+
+
+def test_arrays_at_every_depth_are_held_during_a_call():
+    run_python("""
+        import sys, threading
+        import numpy as np
+        from jitdnn.runtime import entry
+        from jitdnn.runtime.pool import Job, Step, pool
+        from tests.runtime.kernels import waiter
+
+        flags, arrays = np.zeros(2, np.int64), [np.zeros(1) for _ in range(3)]
+        args = flags, ([arrays[0]], arrays[1]), [[arrays[2]]]
+        routes = entry.Routes(4)
+        pool().run(Job([]), [])
+        routes.add(args, {}, Job([Step(waiter(), [[[0]]], [(3, 0)])]), [*arrays, flags], [False] * 3, True)
+
+        def counts():
+            return np.array(list(map(sys.getrefcount, arrays)))
+
+        def look():
+            while not flags[0]:
+                pass
+            during.extend(counts())
+            flags[1] = 1
+
+        before, during = counts(), []
+        threading.Thread(target=look).start()
+        assert entry.fast_entry(None, routes)(*args) is flags
+        assert (during == before + 1).all() and (counts() == before).all()
+    """)
+
+
+def test_a_finaliser_that_calls_jitdnn_when_a_call_lets_go_of_an_operand():
+    snippet = """
+        import threading, time, weakref
+        import numpy as np, jitdnn as jd
+
+        a, small, finalised = np.ones((500, 500), np.float32), np.ones((2, 2), np.float32), []
+
+        def finalise():
+            results = [jd.matmul(small, small, post_ops=["add"], post_args=[small]) for _ in range(2)]
+            finalised.append((threading.current_thread(), (np.array(results) == 3).all()))
+
+        def operand():
+            weakref.finalize(array := 2 * a, finalise).atexit = False
+            return array
+
+        def replace():
+            while True:
+                items[:] = operand(), operand()
+                time.sleep(0.001)
+
+        items = [operand(), operand()]
+        replacer = threading.Thread(target=replace, daemon=True)
+        jd.matmul(a, a, post_ops=["add", "add"], post_args=items, threads=1)
+        replacer.start()
+        while sum(thread is not replacer for thread, _ in finalised) < 20:
+            assert (jd.matmul(a, a, post_ops=["add", "add"], post_args=items, threads=1) == 504).all()
+        assert all(is_right for _, is_right in finalised)
+    """
+    run_python(snippet, MALLOC_MMAP_THRESHOLD_="65536")
+
+
+def test_a_route_keeps_no_operand_alive():
+    a = ones(3, 3)
+    reference = weakref.ref(a)
+    jd.cache_clear()
+    for _ in range(2):
+        jd.matmul(a, a, post_ops=["add"], post_args=[a])
+    del a
+    assert reference() is None
+
+
+def test_this_interpreter_has_the_expected_layouts():
+    assert objects.are_as_expected()
 
 
 def test_no_reference_or_memory_leaks():
@@ -146,6 +361,7 @@ def test_no_reference_or_memory_leaks():
         gc.collect()  # which also empties Python's lists of free objects
         return [sys.getrefcount(value) for value in (a, b, out, a.dtype)], tracemalloc.get_traced_memory()[0]
 
+    calls(1100)  # Python 3.10 gives a function a cache on its 1,024th call
     tracemalloc.start()
     try:
         (counts, memory), (later_counts, later_memory) = calls(50), calls(500)

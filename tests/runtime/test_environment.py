@@ -80,28 +80,6 @@ def test_a_bad_thread_count_is_ignored_aloud(eight_cores, monkeypatch, value):
         assert threads.default_threads() == 8
 
 
-@pytest.mark.parametrize(
-    ("membership", "files", "expected"),
-    [
-        ("0::/", {"cpu.max": "150000 100000\n"}, [2]),
-        ("0::/", {"cpu.max": "max 100000\n"}, []),
-        ("0::/pod/app", {"pod/app/cpu.max": "800000 100000", "pod/cpu.max": "10000 100000"}, [8, 1]),
-        ("0::/outside/the/container", {"cpu.max": "300000 100000"}, [3]),
-        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, [4]),
-        ("3:cpu:/\n2:memory:/", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, []),
-        pytest.param("0::/", {}, [], id="no /sys"),
-        pytest.param(None, {}, [], id="no /proc"),
-    ],
-)
-def test_cgroup_quotas(tmp_path, monkeypatch, membership, files, expected):
-    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (contents | ({"proc/self/cgroup": membership} if membership else {})).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(cgroups, "_ROOT", tmp_path)
-    assert cgroups.cpu_quotas() == expected
-
-
 def test_the_thread_count_reaches_plans():
     run_python(
         """

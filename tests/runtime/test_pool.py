@@ -1,5 +1,10 @@
 """The native threads. Whatever could hang or kill the process runs in a new one."""
 
+import ctypes.util
+import importlib.util
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,14 +12,11 @@ import numpy as np
 import pytest
 
 import jitdnn as jd
-from jitdnn.isa.assembler import Assembler
-from jitdnn.isa.levels import BASELINE
-from jitdnn.isa.operands import rax, rdi, rsi
-from jitdnn.runtime.memory import Executable
 from jitdnn.runtime.native import address_of
-from jitdnn.runtime.pool import Job, pool
+from jitdnn.runtime.pool import Job, Step, pool
 from tests.matmul.products import integers, product
-from tests.tools import run_python
+from tests.runtime.kernels import adder, counter, successor
+from tests.tools import CHECKOUT, require, run_python
 
 PRELUDE = """
 import faulthandler, os, signal, threading, time
@@ -47,17 +49,151 @@ def run(snippet):
 
 @pytest.mark.parametrize("sizes", [[3], [1, 1], [40, 1, 1], [0, 2, 0, 5], [2] * 64], ids=len)
 def test_every_task_runs_exactly_once(sizes):
-    asm = Assembler(BASELINE, "count")
-    asm.mov(rdi, rdi + 0)
-    asm.mov(rsi, rsi + 0)
-    asm.mov(rax, 1)
-    asm.lock_add(rdi + rsi * 8, rax)
     counts, numbers = np.zeros(sum(sizes), np.int64), iter(range(sum(sizes)))
     shares = [[[next(numbers)] for _ in range(size)] for size in sizes]
-    job = Job(Executable("count", asm.finish().code), shares)
+    job = Job([Step(counter(), shares, [(0, 0)])])
     for repeat in range(1, 100):
         pool().run(job, [address_of(counts)])
         assert (counts == repeat).all()
+
+
+@pytest.mark.parametrize("steps", [0, 1, 3000])
+def test_each_step_sees_all_that_the_one_before_wrote(steps):
+    kernel, rows, job = successor(), np.zeros((steps + 1, 6), np.int64), []
+    for step in range(steps):
+        tasks, threads = [[5 - column, column] for column in range(6)], 1 + step % 3
+        buffers = [(1, 48 * step), (0, 48 * (step + 1 - steps))]
+        job += [Step(kernel, [tasks[first::threads] for first in range(threads)], buffers)]
+        job += [Step(kernel, [[]] * (step % 3), [])]
+    job = Job(job)
+    for start in range(5):
+        rows[0] = start
+        pool().run(job, [address_of(rows[-1]), address_of(rows)])
+        assert (start + np.arange(steps + 1) == rows.T).all()
+
+
+def test_a_step_with_more_buffers_than_the_call():
+    values, total = np.arange(100_000), np.zeros(1, np.int64)
+    buffers = [*((1, 8 * index) for index in range(len(values))), (0, 0)]
+    pool().run(Job([Step(adder(), [[[len(values)]]], buffers)]), [address_of(total), address_of(values)])
+    assert total == values.sum()
+
+
+def test_concurrent_jobs_of_many_steps():
+    kernel = counter()
+
+    def work(threads):
+        counts = np.zeros((50, threads), np.int64)
+        shares = [[[thread]] for thread in range(threads)]
+        job = Job([Step(kernel, shares, [(0, 8 * threads * step)]) for step in range(50)])
+        for _ in range(100):
+            pool().run(job, [address_of(counts)])
+        return (counts == 100).all()
+
+    with ThreadPoolExecutor(3) as executor:
+        assert all(executor.map(work, [2, 3, 4]))
+
+
+AFFINITY = """
+EVERY = os.sched_getaffinity(0)
+FIRST, LAST = {min(EVERY)}, {max(EVERY)}
+
+def workers_cpus():
+    before = thread_ids()
+    multiply()
+    (worker,) = thread_ids() - before
+    return os.sched_getaffinity(int(worker))
+
+def expect(cpus):
+    from jitdnn.runtime import cgroups
+
+    assert jd.get_num_threads() == min([len(cpus), *cgroups.cpu_quotas()])
+    assert workers_cpus() == cpus
+"""
+
+needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+
+
+@needs_two_cpus
+def test_workers_do_not_inherit_the_cpu_of_a_pinned_caller():
+    snippet = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        pinned = ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, LAST))
+        pinned.submit(expect, EVERY).result()
+        assert pinned.submit(os.sched_getaffinity, 0).result() == LAST
+    """
+    run_python(PRELUDE, AFFINITY, snippet)
+
+
+@needs_two_cpus
+def test_a_process_that_confines_itself_is_obeyed_whatever_threads_it_had():
+    snippet = """
+        def child():
+            os.sched_setaffinity(0, FIRST)
+            assert workers_cpus() == FIRST
+
+        threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+        os.sched_setaffinity(0, LAST)
+        expect(LAST)
+        fork(child)
+    """
+    run_python(PRELUDE, AFFINITY, snippet)
+
+
+@needs_two_cpus
+@pytest.mark.parametrize("library", ["gomp", "torch"])
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [("EVERY", "FIRST", "EVERY"), ("LAST", "LAST", "LAST"), ("EVERY", "LAST", "LAST")],
+    ids=["free", "confined before", "confined after"],
+)
+def test_openmp_binds_the_main_thread(library, before, after, expected):
+    if library == "gomp":
+        require(path := ctypes.util.find_library("gomp"), "libgomp")
+    elif not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
+    snippet = f"""
+        import ctypes
+
+        os.sched_setaffinity(0, {before})
+        {f"ctypes.CDLL({path!r})" if library == "gomp" else "import torch"}
+        assert os.sched_getaffinity(0) == {{min({before})}}
+        os.sched_setaffinity(0, {after})
+        expect({expected})
+    """
+    run_python(PRELUDE, AFFINITY, snippet, OMP_PROC_BIND="true")
+
+
+def test_workers_block_every_signal_but_faults():
+    run("""
+        faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS}
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGBUS])
+        before = thread_ids()
+        multiply()
+        (worker,) = thread_ids() - before
+        while "(sleeping)" not in (status := open(f"/proc/self/task/{worker}/status").read()):
+            time.sleep(0.01)
+        mask = int(status.split("SigBlk:")[1].split()[0], 16)
+        heard = {number for number in signal.valid_signals() if not mask >> number - 1 & 1}
+        assert heard == faults | {signal.SIGKILL, signal.SIGSTOP}
+        assert signal.pthread_sigmask(signal.SIG_BLOCK, []) == {signal.SIGBUS}
+    """)
+
+
+def test_faulthandler_reports_a_fault_in_a_worker():
+    source = """if True:
+        import resource, numpy as np
+        from jitdnn.runtime.pool import Job, Step, pool
+        from tests.runtime.kernels import waiter
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        flags = np.zeros(2, np.int64)  # the caller waits for ever, so only the worker can read address 8
+        pool().run(Job([Step(waiter(), [[[0]], [[8]]], [(0, 0)])]), [flags.ctypes.data])
+    """
+    command = [sys.executable, "-X", "faulthandler", "-c", source]
+    done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=600, check=False)
+    assert "Fatal Python error: Segmentation fault" in done.stderr
 
 
 def test_workers_start_when_needed_do_work_and_then_sleep():
@@ -147,12 +283,12 @@ def test_a_fork_while_another_thread_imports_the_generators():
 def test_threads_racing_to_make_the_first_call():
     run("""
         from concurrent.futures import ThreadPoolExecutor
-        from jitdnn.ops import call
+        from jitdnn.ops.run import Call
 
         barrier = threading.Barrier(6)
         list(ThreadPoolExecutor(6).map(lambda _: (barrier.wait(), multiply()), range(6)))
         multiply()
-        call.run = None  # the fast entry must have come through intact
+        Call.run = None  # the fast entry must have come through intact
         multiply()
     """)
 

@@ -5,11 +5,10 @@ import pytest
 import scipy.sparse
 
 import jitdnn as jd
+from jitdnn.api.binding.sparse import product as front_end
 from jitdnn.isa.levels import level_named
-from jitdnn.kernels.sparse import check as check_kernel
-from jitdnn.ops import call
-from jitdnn.ops.sparse import checker
-from jitdnn.ops.sparse import product as front_end
+from jitdnn.ops.run import Call
+from jitdnn.ops.sparse.check import IndexCheckOp
 from tests.levels import on_levels
 from tests.matmul.products import ones
 from tests.memory import guarded, poisoned
@@ -47,7 +46,9 @@ MALFORMED = [
     ({"indptr": [0, 2**40, 2, 3]}, "must not decrease"),
     ({"indptr": [1, 2, 2, 3]}, "must start at 0"),
     ({"indptr": [0, 2, 2, 4]}, "ends at 4"),
-    ({"indptr": [0, 2, 2, 2]}, "ends at 2"),
+    ({"indptr": [0, 2, 3, 2]}, "must not decrease"),
+    ({"indptr": [0, 2, 2, -1]}, "must not decrease"),
+    ({"indptr": [0, 2, 2, 2], "indices": [0, 1000, 5]}, r"indices\[1\] is 1000"),
     ({"indptr": [0, 2, 3]}, "indptr has length 3"),
     ({"indptr": []}, "indptr has length 0"),
     ({"data": ones(2)}, "2 values in data, but 3"),
@@ -84,18 +85,16 @@ def test_indices_edited_between_calls(isa, on_left, name, rng):
     assert (out == before).all()
 
 
-@on_levels("avx2", "avx512")
+@on_levels("avx2", "avx512", "reference")
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_the_check_sees_every_place(isa, emulated, dtype):
     """In whole vectors and in the tail, and with values whose differences wrap around."""
-    size, limits, verdict = 75, np.iinfo(dtype), np.zeros(1, np.int32)
+    size, limits = 75, np.iinfo(dtype)
     indices, indptr = guarded(np.arange(size, dtype=dtype)), guarded(np.arange(size + 1, dtype=dtype))
-    plan = checker._plan(level_named(isa), indices.itemsize, indptr.itemsize, size, size, size, None)
-    assert plan.code == check_kernel.generate(level_named(isa), indices.itemsize, indptr.itemsize).code
+    call = Call(IndexCheckOp(size), [indices, indptr], None, level_named(isa), 1)
 
     def is_refused():
-        call.launch(plan, [indices, indptr, verdict])
-        return verdict[0]
+        return call.run()[0]
 
     assert not is_refused()
     for array, past in ((indices, size), (indptr, size + 1)):
@@ -108,7 +107,7 @@ def test_the_check_sees_every_place(isa, emulated, dtype):
 @both_sides
 @pytest.mark.parametrize("name", ["indices", "indptr"])
 def test_the_kernels_do_not_follow_an_index_that_changed_after_the_check(on_left, name, rng, monkeypatch):
-    monkeypatch.setattr(front_end, "verify", lambda _: None)
+    monkeypatch.setattr(front_end, "verified", lambda parts: parts)
     matrix = scattered(rng, 40, 40)
     a, b = (x if x is matrix else guarded(x) for x in operands(rng, matrix, 3, on_left))
     for getattr(matrix, name)[20] in (2**31 - 1, -(2**31), -1):

@@ -8,8 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitdnn as jd
-from jitdnn.kernels.sparse import schedule
-from jitdnn.kernels.sparse.problem import Blocking
 from tests.levels import NATIVE
 from tests.matmul.products import LAYOUTS, assert_same, integers
 from tests.memory import ENDS, guarded, misaligned, poisoned
@@ -28,23 +26,6 @@ from tests.sparse.matrices import (
 from tests.tools import assemble
 
 prepared, once = FORMS["prepared"], FORMS["once"]
-
-
-@pytest.fixture
-def force(monkeypatch):
-    """Overrides the cost model, which would take a large problem to choose blocks or prefetches."""
-
-    def choose(width, depth, panel, passes=1):
-        def by_rows(problem, profile, target):
-            blocking = Blocking(target.level, problem.sums, min(width, problem.n), depth, panel, passes)
-            return schedule.Schedule(blocking, 1e6, 1.0 * depth, problem.b.rows_are_dense, True)
-
-        monkeypatch.setattr(schedule, "by_rows", by_rows)
-        monkeypatch.setattr(schedule, "unrolled", lambda *_: None)
-        jd.cache_clear()
-
-    yield choose
-    jd.cache_clear()
 
 
 @both_forms
@@ -161,7 +142,8 @@ def test_the_bits_do_not_depend_on_the_threads(form, on_left, n, rng):
 def test_threads_get_equal_entries_rather_than_equal_rows(rng):
     matrix = with_lengths(rng, [400] * 100 + [2] * 2000, 5000)
     plan = jd.plan(jd.Matmul(a=matrix, threads=2, isa="avx2"), integers(rng, 5000))
-    (*_, first, _, _), (*_, second, _, _) = (share[0] for share in plan._shares)  # where their values start
+    shares = plan._launches[0].shares
+    (*_, first, _, _), (*_, second, _, _) = (share[0] for share in shares)  # where their values start
     assert 0.45 < (second - first) / matrix.data.nbytes < 0.6
 
 
@@ -231,7 +213,17 @@ def test_gnu_as_turns_the_listing_into_the_code(level, rng):
         "rows": jd.plan(jd.matmul, large, b, isa=level),
         "columns": jd.plan(jd.matmul, b.T.copy(), large, isa=level),
     }
+    assert "a long row" in plans["rows"].asm()
     for name, plan in plans.items():
         assert plan.impl.startswith(f"sparse_{name}_f32_{level}")
         assert assemble(plan.asm()) == plan.code
         assert ("jitdnn.Matmul(" in plan.explain()) == (name in ("rows", "columns"))
+
+
+def test_a_new_height_or_number_of_entries_needs_no_new_kernel(rng):
+    b = integers(rng, (50, 8))
+    for make in (lambda m: scattered(rng, m, 50), lambda m: to_scipy(scattered(rng, 50, m), np.float32).T):
+        jd.matmul(make(30), b)
+        generated = jd.cache_info().misses
+        check(once, make(41), b)
+        assert jd.cache_info().misses == generated

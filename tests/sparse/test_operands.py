@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import jitdnn as jd
-from jitdnn.ops.sparse import product as front_end
+from jitdnn.api.binding.sparse import product as front_end
 from tests.levels import on_levels
 from tests.matmul.products import assert_same, integers, ones
 from tests.memory import poisoned
@@ -29,6 +29,75 @@ def test_every_scipy_format(form, on_left, name, rng):
         matrix = matrix.tobsr((2, 3)) if name == "bsr" else matrix
         a, b = operands(rng, matrix, 5, on_left)
         assert_same(form(a, b)(), product(a, b), np.float32)
+
+
+def with_stored_zeros(name):
+    """Tridiagonal, with a zero in the middle."""
+    data = np.float32([[1, 2, 3, 4], [1, 1, 0, 1], [4, 3, 2, 1]])
+    if name == "dia":
+        return scipy.sparse.dia_array((data, [-1, 0, 1]), (4, 4))
+    matrix = scipy.sparse.dia_array((data + 9 * (data == 0), [-1, 0, 1]), (4, 4)).asformat(name)
+    if name == "dok":
+        matrix._dict[2, 2] = np.float32(0)
+    elif name == "lil":
+        matrix.data[2][1] = 0.0
+    else:
+        matrix = matrix.tobsr((2, 2)) if name == "bsr" else matrix
+        matrix.data[matrix.data == 9] = 0
+    return matrix
+
+
+@both_forms
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("name", ["csr", "csc", "coo", "bsr", "dia", "lil", "dok"])
+def test_stored_zeros_are_multiplied_as_in_scipy(isa, form, name):
+    matrix, x = with_stored_zeros(name), np.float32([1, 1, np.nan, 1])
+    for a, b in ((matrix, x), (x, matrix)):
+        assert np.isnan((a @ b)[2])
+        check(form, a, b, a @ b, isa=isa)
+
+
+@both_forms
+@both_sides
+@pytest.mark.parametrize("shape", [(5, 9), (9, 5), (1, 1)])
+@pytest.mark.parametrize("stored", [0, 3, 12])
+def test_diagonals_may_be_short_or_stick_out(form, on_left, shape, stored, rng):
+    offsets = [2, -40, 0, -4, 8, 40, -1]
+    data, dense = integers(rng, (len(offsets), stored)), np.zeros(shape)
+    for (diagonal, column), value in np.ndenumerate(data):
+        if column < shape[1] and 0 <= (row := column - offsets[diagonal]) < shape[0]:
+            dense[row, column] = value
+    a, b = operands(rng, scipy.sparse.dia_array((data, offsets), shape), 3, on_left)
+    check(form, a, b, dense @ b if on_left else a @ dense)
+
+
+@both_forms
+@both_sides
+@pytest.mark.parametrize("name", ["csr", "csc", "bsr", "jitdnn"])
+def test_spare_room_after_the_entries_is_ignored(isa, form, on_left, name, rng):
+    matrix = to_scipy(scattered(rng, 12, 18), np.float32)
+    matrix = matrix.tobsr((2, 3)) if name == "bsr" else matrix.tocsc() if name == "csc" else matrix
+    a, b = operands(rng, matrix, 5, on_left)
+    expected = product(a, b)
+    matrix.data = np.concatenate([matrix.data, np.nan * matrix.data[:3]])
+    matrix.indices = np.append(matrix.indices, np.int32([0, -1, 10**9]))
+    if name == "jitdnn":
+        own = jd.CSR(matrix.data, matrix.indices, matrix.indptr, matrix.shape)
+        a, b = (own, b) if on_left else (a, own)
+    check(form, a, b, expected, isa=isa)
+
+
+def test_a_repeated_call_sees_the_spare_room_grow_and_shrink(isa):
+    matrix = jd.CSR(np.float32([1, 2, 4, 8]), np.int32([0, 1, 0, 1]), np.int32([0, 0]), (1, 2))
+    for matrix.indptr[1] in (4, 2, 2, 3, 0, 4, 2):
+        total = 2 ** matrix.indptr[1] - 1
+        assert jd.matmul(matrix, ones(2), isa=isa).item() == total
+        assert jd.matmul(ones(1), matrix, isa=isa).sum() == total
+
+
+@both_forms
+def test_lists_with_spare_room_take_the_other_operands_type(form):
+    assert_same(form(jd.CSR([2, 5], [1, 9], [0, 1], (1, 2)), np.float32([3, 4]))(), [8], np.float32)
 
 
 @both_forms

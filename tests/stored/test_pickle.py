@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jitdnn as jd
-from jitdnn.ops import stored
+from jitdnn.api import stored
 from tests.stored.samples import results, samples
 from tests.tools import run_python
 
@@ -69,3 +69,19 @@ def test_a_later_version_is_a_clear_error(monkeypatch):
 def test_a_subclass_keeps_its_own_attributes():
     layer = pickle.loads(pickle.dumps(Layer(2, "double")))
     assert (type(layer), layer.name, layer([1, 2]).tolist()) == (Layer, "double", [2, 4])
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "ops.matmul matmul",
+        "ops.conv conv",
+        "ops.elementwise fma",
+        "ops.layout pad",
+        "ops.network softmax",
+        "ops.machine cpu",
+    ],
+)
+def test_a_function_loads_from_the_module_that_release_0_1_named(path):
+    module, name = path.split()
+    assert pickle.loads(f"cjitdnn.{module}\n{name}\n.".encode()) is getattr(jd, name)

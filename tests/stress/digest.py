@@ -17,7 +17,8 @@ def describe(seed):
     call = draw_case(Draw(seed)).bound(isa=isa, threads=1 + seed % 3)
     function = getattr(jd, getattr(call.func, "__name__", ""), call.func)  # some cases wrap theirs
     plan = jd.plan(function, *call.args, **call.keywords)
-    return f"{seed} {plan.impl} {hashlib.sha256(plan.code + repr(plan._shares).encode()).hexdigest()[:16]}"
+    tasks = repr([launch.shares for launch in plan._launches]).encode()
+    return f"{seed} {plan.impl} {hashlib.sha256(plan.code + tasks).hexdigest()[:16]}"
 
 
 if __name__ == "__main__":

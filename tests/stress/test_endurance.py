@@ -82,15 +82,15 @@ def test_ctrl_c_during_a_long_call(is_known):
     run_python(PRELUDE, snippet)
 
 
-def test_ctrl_c_as_a_worker_starts_leaves_no_seat_shared():
+def test_ctrl_c_as_a_worker_starts_leaves_no_queue_shared():
     snippet = """
         from jitdnn.runtime.pool import Pool
 
-        start, seats, x = Pool._start_worker, [], ones(300, 300)
+        start, queues, x = Pool._start_worker, [], ones(300, 300)
 
-        def interrupted(pool, seat):
-            seats.append(seat)
-            if start(pool, seat) and len(seats) == 1:
+        def interrupted(pool, queue, cpus):
+            queues.append(queue)
+            if start(pool, queue, cpus) and len(queues) == 1:
                 raise KeyboardInterrupt
             return True
 
@@ -99,7 +99,7 @@ def test_ctrl_c_as_a_worker_starts_leaves_no_seat_shared():
             jd.matmul(x, x, threads=3)
         except KeyboardInterrupt:
             assert (jd.matmul(x, x, threads=3) == 300).all()
-        assert seats == [1, 2]
+        assert queues == [1, 2]
     """
     run_python(PRELUDE, snippet)
 
@@ -109,6 +109,7 @@ def test_memory_and_mappings_level_off_over_ten_thousand_shapes():
         def use(sizes):
             for size in sizes:
                 assert jd.matmul(ones(1, size), ones(size, 1)) == size
+                assert jd.Matmul(b=ones(size, 1))(ones(1, size)) == size  # a kernel of its own
                 if size % 50 == 0:
                     assert (jd.Conv(ones(2, 1, 3))(ones(1, 1, size)) == 3).all()
                     assert (jd.Matmul(b=ones(size, 40))(ones(size)) == size).all()

@@ -22,12 +22,18 @@ PROBLEMS = {
     "fma": ["64x3"],
     "reorder": ["1x17x3x3"],
     "pad": ["1x17x3x3"],
+    "softmax": ["3x40"],
+    "layer_norm": ["3x4x5:4x5"],
+    "max_pool": ["mb1ic4ih9oh5kh3sh2ph1"],
 }
 BATCH = """# a comment
 2x3:3x4_n"first layer" --prepared --types=u8:s8 --zero-point=3 --scale=0.5
 --post-ops=add,clip:0:6 --isa=avx2 5x2x3:\\
   1x3x4 --reset --transpose=ab 1x2:2x1
+--matmul --dt="f16", \\
+  f64 --attr-post-ops=,add+relu 3x1:1x3
 """
+MARKET = "%%MatrixMarket matrix coordinate real symmetric\n% a comment\n3 3 2\n1 1 +5.0\n3 2 -1e3\n"
 
 
 @st.composite
@@ -57,6 +63,14 @@ def test_batch_files(capsys, monkeypatch, tmp_path, content):
     monkeypatch.setattr("jitdnn.cli.memory.memory_limit", lambda: 1 << 26)  # what is accepted is also run
     (tmp_path / "list").write_bytes(content)
     assert_runs_or_refuses(capsys, "check", "matmul", "--batch", str(tmp_path / "list"))
+
+
+@settings(max_examples=300)
+@given(content=damaged([MARKET]).map(str.encode) | st.binary(max_size=20))
+def test_matrix_market_files(capsys, monkeypatch, tmp_path, content):
+    monkeypatch.setattr("jitdnn.cli.memory.memory_limit", lambda: 1 << 26)
+    (tmp_path / "m.mtx").write_bytes(content)
+    assert_runs_or_refuses(capsys, "check", "sparse", str(tmp_path / "m.mtx"))
 
 
 @settings(max_examples=1000)

@@ -1,11 +1,9 @@
 """Check each problem's result, then time it beside numpy."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from concurrent.futures import BrokenExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import takewhile
 from statistics import geometric_mean
 
@@ -57,16 +55,14 @@ def run(arguments: argparse.Namespace) -> int:
 def measure(case: Case) -> Measurement:
     trial = case.trial()
     plan = trial.plan
-    if mismatch := trial.mismatch():
-        return Measurement(plan.impl, plan.isa, plan.threads, trial.rival_name, mismatch)
+    untimed = Measurement(plan.impl, plan.isa, plan.threads, case.rival_name, trial.mismatch())
+    if untimed.mismatch:
+        return untimed
     out = np.empty(trial.expected.shape, trial.expected.dtype)
     seconds, rival_seconds = race([python_loop(trial.bind(out)), python_loop(trial.bind_rival())])
     rate, peak = case.operations / seconds, case.peak(plan.threads)
-    return Measurement(
-        plan.impl,
-        plan.isa,
-        plan.threads,
-        trial.rival_name,
+    return replace(
+        untimed,
         seconds=seconds,
         gflops=rate / 1e9,
         peak_share=rate / peak if peak else None,

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 
 import jitdnn as jd
-from jitdnn.cli.arrays import placeholder
+from jitdnn.cli.arrays import Operand
 from jitdnn.cli.display import print_table
 from jitdnn.cli.flags import dtype_named
 from jitdnn.isa.blocks import BlockRule, rules_for
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _kernel(choice: str) -> str:
     pairing, *options = choice.split()
     a, _, b = pairing.partition(":")
-    operands = (placeholder(_SHAPE, dtype_named(name)) for name in (a, b or a))
+    operands = (Operand(_SHAPE, dtype_named(name)).placeholder() for name in (a, b or a))
     return jd.plan(jd.matmul, *operands, **dict(option.split("=") for option in options)).impl
 
 

@@ -1,16 +1,5 @@
-"""One module per primitive: its descriptors, its flags, and operands to try it on."""
+"""One class per primitive: its problems, its flags, and operands to try it on. Importing one lists it."""
 
-from jitdnn.cli.case import Case
-from jitdnn.cli.drivers.conv import ConvCase
-from jitdnn.cli.drivers.elementwise import ELEMENTWISE_CASES
-from jitdnn.cli.drivers.layout import LAYOUT_CASES
-from jitdnn.cli.drivers.matmul import MatmulCase
-from jitdnn.cli.drivers.sparse import SparseCase
+from jitdnn.cli.drivers import conv, elementwise, layout, matmul, network, sparse
 
-DRIVERS: dict[str, type[Case]] = {
-    "matmul": MatmulCase,
-    "conv": ConvCase,
-    "sparse": SparseCase,
-    **ELEMENTWISE_CASES,
-    **LAYOUT_CASES,
-}
+__all__ = ["conv", "elementwise", "layout", "matmul", "network", "sparse"]

@@ -1,4 +1,4 @@
-"""benchdnn's notation for convolutions, as in `g2mb1ic64ih56oc64kh3ph1`."""
+"""benchdnn's notation for convolutions and pooling, as in `g2mb1ic64ih56oc64kh3ph1`."""
 
 from __future__ import annotations
 
@@ -58,6 +58,12 @@ class Axis:
         kept = present + after if after <= -self.stride else present
         return slice(start, start + kept), (before, max(0, after))
 
+    def even_padding(self) -> int | tuple[int, int]:
+        """One number for both ends, where that gives the same outputs."""
+        kept, (before, after) = self.window()
+        outputs = (kept.stop - kept.start + 2 * before - self.span) // self.stride + 1
+        return before if outputs == self.outputs else (before, after)
+
     def products(self) -> int:
         """The (output, tap) pairs that fall inside the input."""
         (few, step), (many, other) = sorted([(self.taps, self.dilation), (self.outputs, self.stride)])
@@ -75,7 +81,7 @@ class Descriptor:
     axes: tuple[Axis, ...]
 
     @classmethod
-    def read(cls, text: str) -> Descriptor:
+    def read(cls, text: str, is_pooling: bool = False) -> Descriptor:
         values, at = {"g": 1, "mb": 2}, 0
         while at < len(text):
             if not (entry := _ENTRY.match(text, at)):
@@ -84,22 +90,18 @@ class Descriptor:
                 raise ValueError(f"{entry[1]} is too large: the most is {_LARGEST}")
             values[entry[1]], at = int(entry[2]), entry.end()
         groups, inputs, outputs = (values.get(key, 0) for key in ("g", "ic", "oc"))
+        if is_pooling:
+            if not inputs or groups != 1 or outputs not in (0, inputs):
+                raise ValueError("pooling needs ic, above 0, and has neither g nor an oc of its own")
+            outputs = inputs
         if not (groups and inputs and outputs):
             raise ValueError(f"ic and oc must be given, and they and g must be above 0, {_EXAMPLE}")
         if inputs % groups or outputs % groups:
             raise ValueError(f"ic and oc count the channels of all groups, so must be multiples of g{groups}")
         depth, height, width = (Axis.read(values, letter) for letter in "dhw")
-        axes: tuple[Axis, ...]
-        if depth and height and width:
-            axes = depth, height, width
-        elif depth and (height or width):
+        if depth and bool(height) != bool(width):
             raise ValueError("a depth needs both a height and a width, or neither")
-        elif depth:
-            axes = depth, depth, depth
-        elif height:
-            axes = height, width or height
-        elif width:
-            axes = (width,)
-        else:
+        axes = tuple(filter(None, (depth, height or depth, width or height or depth)))
+        if not axes:
             raise ValueError(f"no spatial axis is given: write ih and kh, {_EXAMPLE}")
         return cls(groups, values["mb"], inputs, outputs, axes)

@@ -2,159 +2,73 @@
 
 from __future__ import annotations
 
-import argparse
 import math
-import re
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
-
-import numpy as np
+from typing import Any
 
 import jitdnn as jd
-from jitdnn.cli.arrays import Array, Make, Shape, Tolerance, placeholder, sample
-from jitdnn.cli.case import Case, Trial, read_shape, split_name
-from jitdnn.cli.flags import add_isa_flag, dtype_named, short_name
-from jitdnn.ops.layout import tags
+from jitdnn.api import tags
+from jitdnn.cli.arrays import Array, Operand
+from jitdnn.cli.case import Case, Timed, read_shape
+from jitdnn.cli.flags import Flag
 
-_REFERENCE_BYTES = 64  # for each element
-_WIDTHS = re.compile(r"[0-9]{1,9}(:[0-9]{1,9})?")
+_TAG = Flag("--tag|--dtag TAG", "the layout; default: as nChw16c", str, note="")
+_FROM = Flag("--from|--stag TAG", "the input's layout; default: logical order", str, note="")
 
 
 class _LayoutCase(Case):
     grammar = "A problem is a logical shape, as in 1x17x56x56."
     default_batch = "1x17x56x56 8x200x28x28"
 
-    function: ClassVar[Callable[..., Any]]
+    def read_plain(self) -> Operand:
+        self.shape = read_shape(self.descriptor)
+        self.operations = math.prod(self.shape)
+        return Operand(self.shape, self.read_types(1)[0], bits=24, bound=200.0)
 
-    @classmethod
-    def add_flags(cls, parser: argparse.ArgumentParser) -> None:
-        parser.add_argument(
-            "--types", "--dt", type=dtype_named, default="f32", metavar="TYPE", help="default: f32"
-        )
-        add_isa_flag(parser.add_argument)
-
-    def __init__(self, text: str, flags: argparse.Namespace) -> None:
-        self.descriptor, self.name = split_name(text)
-        self._shape, self._type, self._flags = read_shape(self.descriptor), flags.types, flags
-        self.types, self.notes = short_name(self._type), [f"isa={flags.isa}"] * (flags.isa is not None)
-        self._result = self._shape  # the physical shape
-        self.operations = math.prod(self._shape)
-
-    def _bind(self, make: Make, out: Array | None) -> tuple[list[Any], dict[str, Any]]:
-        raise NotImplementedError
-
-    def _call(self, make: Make, out: Array | None = None, **options: object) -> partial[Any]:
-        operands, own = self._bind(make, out)
-        common = {"isa": self._flags.isa, "threads": self._flags.threads}
-        return partial(type(self).function, *operands, **(common | own | options))
-
-    def plan(self) -> jd.Plan:
-        call = self._call(_untouched)
-        return jd.plan(call.func, *call.args, **call.keywords)
-
-    def trial_bytes(self) -> int:
-        return (self.operations + math.prod(self._result)) * _REFERENCE_BYTES
-
-    def trial(self) -> Trial:
-        def make(shape: Shape, dtype: np.dtype[Any]) -> Array:
-            return sample(np.random.default_rng(0), shape, dtype, 24, 200.0)
-
-        result = self._call(make, isa="reference")()
-        expected = result.data if isinstance(result, jd.Blocked) else result
-
-        def bind_rival() -> Callable[[], object]:
-            return partial(np.copyto, np.empty_like(expected), expected)
-
-        return Trial(self.plan(), partial(self._call, make), expected, Tolerance(), "numpy copy", bind_rival)
-
-    def _blocked(self, make: Make, tag: str) -> jd.Blocked:
-        return jd.Blocked(make(tags.parse(tag, self._shape).physical, self._type), self._shape, tag)
-
-    def _tag(self, given: str | None) -> str:
+    def read_tag(self) -> str:
         """By default the second dimension, or the only one, is in blocks of 16."""
-        letters = "abcdefghijkl"[: len(self._shape)]
+        letters = "abcdefghijkl"[: len(self.shape)]
         blocked = letters[:2][-1]
-        return given or f"{letters.replace(blocked, blocked.upper())}16{blocked}"
+        return self.settings.tag or f"{letters.replace(blocked, blocked.upper())}16{blocked}"
+
+    def blocked(self, plain: Operand, tag: str) -> Operand:
+        view = partial(jd.Blocked, shape=self.shape, tag=tag)
+        return replace(plain, shape=tags.parse(tag, self.shape).physical, view=view, is_written=True)
 
 
-def _untouched(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    return placeholder(shape, dtype, is_writable=True)
+class ReorderCase(_LayoutCase, primitive="reorder"):
+    own_flags = (_TAG, _FROM)
+
+    def read(self) -> None:
+        x, source, tag = self.read_plain(), vars(self.settings)["from"], self.read_tag()
+        out = self.blocked(replace(x, dtype=self.keywords.pop("dtype", x.dtype)), tag)
+        self.operands, self.result = [self.blocked(x, source) if source else x], out.shape
+        self.keywords |= {"tag": tag, "out": out}  # or planning would allocate the result
+        self.notes.insert(0, f"{source or 'plain'} to {tag}")
+
+    def filling(self, call: partial[Any], out: Array) -> Timed:
+        return partial(call, out=self.keywords["out"].view(out))
 
 
-class ReorderCase(_LayoutCase):
-    function = jd.reorder
+class ZeroPadCase(_LayoutCase, primitive="zero_pad"):
+    own_flags = (_TAG,)
 
-    @classmethod
-    def add_flags(cls, parser: argparse.ArgumentParser) -> None:
-        super().add_flags(parser)
-        parser.add_argument("--tag", "--dtag", metavar="TAG", help="the result's layout; default: as nChw16c")
-        parser.add_argument("--from", "--stag", dest="source", metavar="TAG", help="default: logical order")
-        parser.add_argument("--dtype", type=dtype_named, metavar="TYPE", help="the result's type")
+    def read(self) -> None:
+        x = self.blocked(self.read_plain(), tag := self.read_tag())
+        self.operands, self.result = [x], x.shape
+        self.notes.insert(0, tag)
 
-    def __init__(self, text: str, flags: argparse.Namespace) -> None:
-        super().__init__(text, flags)
-        self._target = self._tag(flags.tag)
-        self._result = tags.parse(self._target, self._shape).physical
-        self.types += f":{short_name(flags.dtype)}" if flags.dtype else ""
-        self.notes.insert(0, f"{flags.source or 'plain'} to {self._target}")
-
-    def _bind(self, make: Make, out: Array | None) -> tuple[list[Any], dict[str, Any]]:
-        source, dtype = self._flags.source, self._flags.dtype or self._type
-        x = self._blocked(make, source) if source else make(self._shape, self._type)
-        data = _untouched(self._result, dtype) if out is None else out
-        return [x, self._target], {"out": jd.Blocked(data, self._shape, self._target)}
+    def filling(self, call: partial[Any], out: Array) -> Timed:
+        (dirty,), _ = self.samples()  # the reference has cleaned the call's own
+        out[...] = dirty.data
+        return partial(call.func, self.operands[0].view(out), **call.keywords)
 
 
-class ZeroPadCase(_LayoutCase):
-    function = jd.zero_pad
-
-    @classmethod
-    def add_flags(cls, parser: argparse.ArgumentParser) -> None:
-        super().add_flags(parser)
-        parser.add_argument("--tag", metavar="TAG", help="the layout; default: as nChw16c")
-
-    def __init__(self, text: str, flags: argparse.Namespace) -> None:
-        super().__init__(text, flags)
-        self._target = self._tag(flags.tag)
-        self._result = tags.parse(self._target, self._shape).physical
-        self.notes.insert(0, self._target)
-
-    def _bind(self, make: Make, out: Array | None) -> tuple[list[Any], dict[str, Any]]:
-        dirty = self._blocked(make, self._target)
-        if out is not None:
-            out[...] = dirty.data
-        return [dirty if out is None else jd.Blocked(out, self._shape, self._target)], {}
-
-
-class PadCase(_LayoutCase):
-    function = jd.pad
-
-    @classmethod
-    def add_flags(cls, parser: argparse.ArgumentParser) -> None:
-        super().add_flags(parser)
-        text = "for all axes, or for each, as in 0,0,1,2:3, where 2:3 is before and after; default: 1"
-        parser.add_argument(
-            "--pad-width", "--pad_width", type=_widths, default="1", metavar="LIST", help=text
-        )
-
-    def __init__(self, text: str, flags: argparse.Namespace) -> None:
-        super().__init__(text, flags)
-        if len(flags.pad_width) not in (1, len(self._shape)):
-            raise ValueError(
-                f"--pad-width has {len(flags.pad_width)} entries for the axes of {self.descriptor}"
-            )
-        self._widths = flags.pad_width * (len(self._shape) // len(flags.pad_width))
-        self._result = tuple(n + sum(pair) for n, pair in zip(self._shape, self._widths, strict=True))
-
-    def _bind(self, make: Make, out: Array | None) -> tuple[list[Any], dict[str, Any]]:
-        return [make(self._shape, self._type), self._widths], {"out": out}
-
-
-def _widths(text: str) -> list[tuple[int, int]]:
-    if not all(map(_WIDTHS.fullmatch, entries := text.split(","))):
-        raise argparse.ArgumentTypeError(f"{text[:80]!r} is not a list of widths, such as 0,0,1,2:3")
-    return [(int(ends[0]), int(ends[-1])) for ends in (entry.split(":") for entry in entries)]
-
-
-LAYOUT_CASES: dict[str, type[Case]] = {"reorder": ReorderCase, "zero_pad": ZeroPadCase, "pad": PadCase}
+class PadCase(_LayoutCase, primitive="pad"):
+    def read(self) -> None:
+        self.operands, widths = [self.read_plain()], self.settings.pad_width
+        if len(widths) not in (1, len(self.shape)):
+            raise ValueError(f"--pad-width has {len(widths)} entries for the axes of {self.descriptor}")
+        self.keywords["pad_width"] = widths = widths * (len(self.shape) // len(widths))
+        self.result = tuple(length + sum(pair) for length, pair in zip(self.shape, widths, strict=True))

@@ -1,4 +1,4 @@
-"""The options of a sum of products, and test data on which its sums are exact.
+"""What all sums of products share: options, a prepared twin, and test data on which the sums are exact.
 
 Operands are multiples of a power of two, with so few bits that no partial sum is ever rounded. Then
 the order of summation does not matter, and a single lost term shows, however long the sum.
@@ -6,108 +6,98 @@ the order of summation does not matter, and a single lost term shows, however lo
 
 from __future__ import annotations
 
-import argparse
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Make, Shape, Tolerance, sample
-from jitdnn.cli.flags import PostOp, result_type, short_name, spelled
+import jitdnn as jd
+from jitdnn.api.cpu import level_for
+from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Operand, Shape, Tolerance
+from jitdnn.cli.case import Case, Keywords
+from jitdnn.cli.flags import Flag, one_of, short_name
 from jitdnn.cli.timing import wait_for_idle_threads
+from jitdnn.isa.levels import REFERENCE
 from jitdnn.ops.peak import measure_peak
+from jitdnn.ops.precision import Precision
+from jitdnn.reference.cast import type_of
 
-_TAKE_AN_ARRAY = ("add", "mul")
 _KEEP_INTEGERS = ("add", "relu", "clip")
 _POST_OP_ULPS = 16
 
+PREPARED = Flag("--prepared", "prepare the weights once, with jd.Matmul or jd.Conv")
+TRANSPOSE = Flag(
+    "--transpose a|b|ab",
+    "store these operands column by column",
+    one_of("a", "b", "ab"),
+    note=lambda names: [f"{name}.T" for name in names],
+)
 
-class Product:
-    """What `add_product_flags` collects."""
 
-    def __init__(self, flags: argparse.Namespace) -> None:
-        self.a_type: np.dtype[Any] = flags.types[0]
-        self.b_type: np.dtype[Any] = flags.types[1]
-        self.result_type = result_type(flags.types[2], flags.dtype)
-        self.bias: bool = flags.bias
-        self.scale: float | str | None = flags.scale
-        self.post_ops: tuple[PostOp, ...] = flags.post_ops
-        self.zero_point: int | None = flags.zero_point
-        self.threads: int | None = flags.threads
-        self.modes: dict[str, str] = _given(
-            fpmath=flags.fpmath, accumulation=flags.accumulation, isa=flags.isa
-        )
+class ProductCase(Case):
+    library, bytes_per_result = "numpy", 40
+    constant: str | None = None  # the parameter that the prepared twin is given
 
-    def types(self) -> str:
-        """As `--types` spells them."""
-        a, b = short_name(self.a_type), short_name(self.b_type)
-        if self.result_type is not None:
-            return f"{a}:{b}:{short_name(self.result_type)}"
-        return a if a == b else f"{a}:{b}"
-
-    def notes(self) -> list[str]:
-        values = _given(**self.modes, zero_point=self.zero_point, scale=self.scale)
-        steps = list(map(spelled, self.post_ops))
-        return [f"{name}={value}" for name, value in values.items()] + ["bias"] * self.bias + steps
-
-    def keywords(self, columns: int, make: Make) -> dict[str, Any]:
-        """The options that a prepared primitive takes, with their arrays from `make`."""
-        return _given(
-            dtype=self.result_type,
-            bias=make((columns,), self.post_op_type()) if self.bias else None,
-            scale=make((columns,), self.post_op_type()) if self.scale == "per-column" else self.scale,
-            zero_point=self.zero_point,
-            post_ops=list(self.post_ops) or None,
-            threads=self.threads,
-            **self.modes,
-        )
-
-    def post_args(self, result: Shape, make: Make) -> dict[str, Any]:
-        """The keywords of each call."""
-        arrays = [make(result, self.post_op_type()) for _ in range(self.post_arg_count())]
-        return {"post_args": arrays} if arrays else {}
-
-    def post_arg_count(self) -> int:
-        return sum(op in _TAKE_AN_ARRAY for op in self.post_ops)
-
-    def float_type(self) -> np.dtype[Any]:
-        return np.dtype("float64" if "float64" in (self.a_type.name, self.b_type.name) else "float32")
-
-    def post_op_type(self) -> np.dtype[Any]:
-        names = (op if isinstance(op, str) else op[0] for op in self.post_ops)
-        if self.a_type.kind in "iu" and self.scale is None and all(name in _KEEP_INTEGERS for name in names):
-            return np.dtype(np.int32)
-        return self.float_type()
-
-    def operands(self, rng: np.random.Generator, a: Shape, b: Shape, terms: int) -> tuple[Array, Array]:
+    def read_product(self, a: Shape, b: Shape, terms: int, columns: int) -> list[Operand]:
         """Operands whose sums of `terms` products are exact, and about 1 in size to suit activations."""
-        growth = max(terms - 1, 0).bit_length()  # the bits that summing can add
-        limits = [max((SIGNIFICAND_BITS[self.float_type().name] - growth) // 2, 1)]
-        limits += [SIGNIFICAND_BITS.get(dtype.name, 8) for dtype in (self.a_type, self.b_type)]
-        if self.modes.get("fpmath", "strict") != "strict":
-            limits.append(SIGNIFICAND_BITS["bfloat16"])
-        if self.modes.get("accumulation", "strict") != "strict":
-            limits.append(1)  # leaves float16 room for runs of 512 products
-        bits = min(limits)
-        return sample(rng, a, self.a_type, bits, 2.0), sample(rng, b, self.b_type, bits, 0.5 ** (growth // 2))
+        settings = self.settings
+        if len(settings.types) > 3:
+            raise ValueError("--types names more than three types")
+        types = self.read_types(2)
+        result = [self.keywords["dtype"]] if "dtype" in self.keywords else []
+        names = [short_name(dtype.name) for dtype in types + result]
+        self.types = ":".join(names if result else dict.fromkeys(names))
 
-    def tolerance(self, expected: Array) -> Tolerance:
+        steps = [op if isinstance(op, str) else op[0] for op in settings.post_ops]
+        stays_integer = types[0].kind in "iu" and settings.scale is None and set(steps) <= {*_KEEP_INTEGERS}
+        self._is_exact = stays_integer or not (settings.bias or steps or settings.scale is not None)
+        per_column = Operand((columns,), np.dtype(np.int32) if stays_integer else self.float_type)
+        if settings.bias:
+            self.keywords["bias"] = per_column
+        if settings.scale == "per-column":
+            self.keywords["scale"] = per_column
+        if arrays := [replace(per_column, shape=self.result) for step in steps if step in ("add", "mul")]:
+            self.keywords["post_args"] = arrays
+
+        growth = max(terms - 1, 0).bit_length()  # the bits that summing can add
+        limits = [max((SIGNIFICAND_BITS[self.float_type.name] - growth) // 2, 1)]
+        limits += [SIGNIFICAND_BITS.get(dtype.name, 8) for dtype in types]
+        if settings.fpmath not in (None, "strict"):
+            limits.append(SIGNIFICAND_BITS["bfloat16"])
+        if settings.accumulation not in (None, "strict"):
+            limits.append(1)  # leaves float16 room for runs of 512 products
+        return [Operand(a, types[0], min(limits)), Operand(b, types[1], min(limits), 0.5 ** (growth // 2))]
+
+    def call(self, operands: list[Any], keywords: Keywords) -> partial[Any]:
+        if self.constant is None:
+            return super().call(operands, keywords)
+        named, options = dict(zip(self.parameters, operands, strict=False)), dict(keywords)
+        each_call = {"post_args": options.pop("post_args")} if "post_args" in options else {}
+        options[self.constant] = named.pop(self.constant)
+        return partial(getattr(jd, self.function.capitalize())(**options), *named.values(), **each_call)
+
+    def tolerance(self, expected: Array, plan: jd.Plan) -> Tolerance:
         """Nothing for the sums; a few ulps for what follows them, which can tip the final rounding."""
-        if self.post_op_type().kind == "i" or not (self.bias or self.post_ops or self.scale is not None):
+        if self._is_exact:
             return Tolerance()
-        largest = float(np.abs(expected, dtype=np.float64).max(initial=1, where=np.isfinite(expected)))
-        noise = _POST_OP_ULPS * float(np.finfo(self.float_type()).eps) * largest
+        noise = _POST_OP_ULPS * Tolerance.last_place(self.float_type).relative * max(largest(expected), 1)
         return Tolerance.last_place(expected.dtype, noise)
 
     def peak(self, threads: int) -> float | None:
-        return _peak(self.a_type, self.b_type, threads, **self.modes)
+        modes = {name: self.keywords[name] for name in {"fpmath", "accumulation", "isa"} & {*self.keywords}}
+        return _peak(self.operands[0].dtype, self.operands[1].dtype, threads, **modes)
+
+
+def largest(values: Array) -> float:
+    return float(np.abs(values, dtype=np.float64).max(initial=0, where=np.isfinite(values)))
 
 
 @cache
-def _peak(a_type: np.dtype[Any], b_type: np.dtype[Any], threads: int, **modes: str) -> float | None:
+def _peak(
+    a: np.dtype[Any], b: np.dtype[Any], threads: int, isa: str | None = None, **modes: str
+) -> float | None:
+    if (level := level_for(isa)) is REFERENCE:
+        return None
     wait_for_idle_threads()
-    return measure_peak(a_type, b_type, threads=threads, **modes)
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+    return measure_peak(Precision(**modes).unit(level, type_of(a), type_of(b)), threads)

@@ -2,84 +2,87 @@
 
 from __future__ import annotations
 
-import gzip
-import io
 import zipfile
 import zlib
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitdnn.cli.arrays import Array
+import jitdnn as jd
+from jitdnn.cli.arrays import Array, Operand
+from jitdnn.cli.drivers.matrix_market import read_places
 from jitdnn.cli.memory import require_memory
-from jitdnn.isa.types import F32
-from jitdnn.ops.sparse.formats import Compressed, check_contents, checked, index_type, parts_of
 
-BYTES_PER_ENTRY = 100  # at the most, while a pattern is made, compressed and laid out
-BYTES_PER_LINE = 200
+_BYTES_PER_ENTRY = 100  # at the most, while a pattern is made, compressed and laid out
+_BYTES_PER_LINE = 200
 
 _UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, zlib.error)
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, NotImplementedError)
 
 
-def scipy_module(name: str, purpose: str) -> Any:
+class Pattern(NamedTuple):
+    """A matrix of ones, as the arguments of `jd.CSR`."""
+
+    data: Array
+    indices: Array
+    indptr: Array
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, rows: Array, columns: Array, shape: tuple[int, int]) -> Pattern:
+        """With the type of index that scipy would choose."""
+        require_memory(pattern_bytes(shape, len(rows)))
+        dtype = np.int32 if max(len(rows), *shape) < 2**31 else np.int64
+        order = np.argsort(rows, kind="stable")
+        indptr = np.searchsorted(rows[order], np.arange(shape[0] + 1))
+        return cls(np.ones(len(rows), np.float32), columns[order].astype(dtype), indptr.astype(dtype), shape)
+
+    def lines(self) -> Array:
+        """Each entry's row."""
+        return np.repeat(np.arange(self.shape[0]), np.diff(self.indptr))
+
+    def transposed(self) -> Pattern:
+        return Pattern.of(self.indices, self.lines(), self.shape[::-1])
+
+
+def pattern_bytes(shape: tuple[int, ...], entries: int) -> int:
+    return entries * _BYTES_PER_ENTRY + sum(shape) * _BYTES_PER_LINE
+
+
+def scipy_sparse(purpose: str) -> Any:
     try:
-        return import_module(f"scipy.{name}")
+        return import_module("scipy.sparse")
     except ImportError:
         raise ValueError(f"{purpose} needs scipy: pip install scipy") from None
 
 
-def random_pattern(rng: np.random.Generator, rows: int, columns: int, entries: int) -> Compressed:
+def random_pattern(rng: np.random.Generator, rows: int, columns: int, entries: int) -> Pattern:
     """Distinct places, in memory that follows their number rather than the matrix's area."""
+    require_memory(pattern_bytes((rows, columns), entries))
     places = np.sort(rng.integers(0, rows * columns - entries + 1, entries)) + np.arange(entries)
-    indptr = np.searchsorted(places, np.arange(rows + 1) * columns)
-    return _of_ones(places % max(columns, 1), indptr, (rows, columns))
+    return Pattern.of(*np.divmod(places, max(columns, 1)), (rows, columns))
 
 
-def read_pattern(path: Path) -> Compressed:
-    """In compressed rows. scipy only parses the file, since its conversions trust the indices."""
-    sparse = scipy_module("sparse", "reading a matrix")
+def read_pattern(path: Path) -> Pattern:
     try:
-        matrix = _read_archive(sparse, path) if path.suffix.lower() == ".npz" else _read_market(path)
-        if len(matrix.shape) != 2:
-            raise ValueError(f"its shape is {matrix.shape}, which is not a matrix's")
-        require_memory(matrix.data.size * BYTES_PER_ENTRY + matrix.shape[0] * BYTES_PER_LINE)
-        matrix.data = (matrix.data != 0).astype(np.float32)  # whatever their type: only places matter
-        stored = checked(parts_of(matrix, on_left=True), F32)
-        check_contents(stored)
+        return _read_archive(path) if path.suffix.lower() == ".npz" else Pattern.of(*read_places(path))
     except (*_UNREADABLE, *_MALFORMED) as error:
         raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    by_rows = stored if stored.by_rows else stored.flipped()
-    return _of_ones(by_rows.indices, by_rows.indptr, by_rows.shape)
 
 
-def _of_ones(indices: Array, indptr: Array, shape: tuple[int, ...]) -> Compressed:
-    """With the type of index that scipy would choose."""
-    dtype = index_type(max(len(indices), *shape))
-    ones = np.ones(len(indices), np.float32)
-    return Compressed(ones, indices.astype(dtype), indptr.astype(dtype), shape, True)
-
-
-def _read_archive(sparse: Any, path: Path) -> Any:
+def _read_archive(path: Path) -> Pattern:
     with zipfile.ZipFile(path) as archive:
         if "format.npy" not in archive.namelist():
             raise ValueError("it holds no sparse matrix: write it with scipy.sparse.save_npz")
         require_memory(sum(member.file_size for member in archive.infolist()))
-    return sparse.load_npz(path)
-
-
-def _read_market(path: Path) -> Any:
-    """scipy's parser minds the banner's case, and crashes on a NUL or on a last line that has no end."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        text = file.read().strip().lower().replace("%matrixmarket", "%MatrixMarket", 1) + "\n"
-    if "\0" in text:
-        raise ValueError("it is not UTF-8 text; name a Matrix Market file, or an archive that ends in .npz")
-    reader, content = scipy_module("io", "reading a matrix"), text.encode()
-    _, _, entries, form, *_ = reader.mminfo(io.BytesIO(content))
-    if form != "coordinate":
-        raise ValueError("it holds a dense array, and not a sparse matrix's coordinates")
-    require_memory(entries * BYTES_PER_ENTRY)
-    return reader.mmread(io.BytesIO(content))
+    matrix = scipy_sparse("an archive").load_npz(path)
+    if len(matrix.shape) != 2:
+        raise ValueError(f"its shape is {matrix.shape}, which is not a matrix's")
+    require_memory(pattern_bytes(matrix.shape, matrix.data.size))
+    matrix.data = (matrix.data != 0).astype(np.float32)  # whatever their type: only places matter
+    vector = Operand(matrix.shape[1:], matrix.dtype).placeholder()
+    jd.plan(jd.matmul, matrix, vector, isa="avx2")  # checks the indices, which scipy's conversion trusts
+    places = matrix.tocoo()
+    return Pattern.of(places.row, places.col, matrix.shape)

@@ -12,9 +12,10 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..access import Count
 from ..assembler import Assembler
 from ..blocks import TILE_LOAD
-from ..operands import TILES, Gpr, Mem, Tmm
+from ..operands import TILES, Gpr, Mem, Number, Tmm
 from ..types import F16
 from ..vector import Vectors
 from .integers import Vnni
@@ -60,19 +61,19 @@ class Amx(TileUnit):
         yield
         asm.tilerelease()  # or every context switch would save 8 KiB, and the core could not sleep deeply
 
-    def block_at(self, asm: Assembler, pointer: Gpr, pitch: int) -> Mem:
+    def block_at(self, asm: Assembler, pointer: Gpr, pitch: Number) -> Mem:
         return pointer + asm.gpr(pitch)
 
     def zero(self, vec: Vectors, index: int = 0) -> Tmm:
         vec.asm.tilezero(_SUMS[index])
         return _SUMS[index]
 
-    def load_a(self, vec: Vectors, source: Mem, count: int, once: bool, index: int = 0) -> Tmm:
+    def load_a(self, vec: Vectors, source: Mem, count: int | Count, once: bool, index: int = 0) -> Tmm:
         """Always a whole step: a tile load has no mask, so a shorter A must be staged with zeros."""
         vec.asm.tileloadd(_A[index], source)
         return _A[index]
 
-    def load_b(self, vec: Vectors, source: Mem, count: int, index: int = 0) -> Tmm:
+    def load_b(self, vec: Vectors, source: Mem, count: int | Count, index: int = 0) -> Tmm:
         vec.asm.emit("tileloaddt1" if self.streams_b else "tileloadd", _B[index], source)
         return _B[index]
 

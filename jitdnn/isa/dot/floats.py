@@ -1,6 +1,7 @@
 """The vector units that multiply floats."""
 
 from .. import convert
+from ..access import Count
 from ..operands import Mem, Vec
 from ..shuffle import add_neighbours
 from ..types import Type
@@ -25,7 +26,7 @@ class Fma(DotUnit):
     def operations(self, rows: float, vectors: int) -> float:
         return (rows + _WIDENING_OPERATIONS * (self.b_type is not self.sum_type)) * vectors
 
-    def load_b(self, vec: Vectors, source: Mem, count: int, index: int = 0) -> Vec:
+    def load_b(self, vec: Vectors, source: Mem, count: int | Count, index: int = 0) -> Vec:
         weights = vec.new()
         convert.load(vec, weights, source, self.b_type, count, self.b_type.size)
         return weights
@@ -58,7 +59,7 @@ class HalfFma(DotUnit):
     per_lane = 2
     run = 32
 
-    def load_a(self, vec: Vectors, source: Mem, count: int, once: bool, index: int = 0) -> Vec | Mem:
+    def load_a(self, vec: Vectors, source: Mem, count: int | Count, once: bool, index: int = 0) -> Vec | Mem:
         value: Vec = super().load_a(vec, source, count, once=False)  # it would broadcast half of the pair
         return value
 

@@ -1,9 +1,8 @@
 """The vector units that multiply bytes. Both are exact: vpmaddubsw, which saturates, is never used."""
 
-from ..access import load_bytes, load_elements
-from ..assembler import Assembler
+from ..access import Count, load_elements
 from ..operands import Mem, Vec
-from ..types import S8, S32, U8, Type
+from ..types import S8, U8, Type
 from ..vector import Vectors
 from .unit import DotUnit
 
@@ -27,15 +26,7 @@ class Vnni(DotUnit):
     def shift(self, stored: Type) -> int:
         return 0 if stored is self.a_type else 128 if stored is S8 else -128
 
-    def stage_a(
-        self, asm: Assembler, target: Vec, source: Mem, stored: Type, count: int, stride: int
-    ) -> None:
-        load_elements(asm, target, source, 1, count, stride)
-        if self.shift(stored):
-            vec = Vectors(asm, S32)
-            vec.bitwise("xor", target, target, vec.bits(0x8080_8080))
-
-    def load_a(self, vec: Vectors, source: Mem, count: int, once: bool, index: int = 0) -> Vec | Mem:
+    def load_a(self, vec: Vectors, source: Mem, count: int | Count, once: bool, index: int = 0) -> Vec | Mem:
         value: Vec | Mem = super().load_a(vec, source, count, once and self.a_type is S8)
         return value
 
@@ -56,20 +47,14 @@ class WordDot(DotUnit):
     def operations(self, rows: float, vectors: int) -> float:
         return (1.5 * rows + 1) * vectors  # the addition has more ports to go to
 
-    def stage_a(
-        self, asm: Assembler, target: Vec, source: Mem, stored: Type, count: int, stride: int
-    ) -> None:
-        load_elements(asm, target, source, 1, count, stride)
-        asm.emit(_WIDEN[stored], target, target.sized(target.size // 2))
-
-    def load_a(self, vec: Vectors, source: Mem, count: int, once: bool, index: int = 0) -> Vec | Mem:
+    def load_a(self, vec: Vectors, source: Mem, count: int | Count, once: bool, index: int = 0) -> Vec | Mem:
         value: Vec = super().load_a(vec, source, count, once=False)  # vpmaddwd has no broadcast form
         return value
 
-    def load_b(self, vec: Vectors, source: Mem, count: int, index: int = 0) -> Vec:
+    def load_b(self, vec: Vectors, source: Mem, count: int | Count, index: int = 0) -> Vec:
         weights, is_whole = vec.new(), count == vec.bytes // 2
         if not is_whole:
-            load_bytes(vec.asm, weights, source, count)
+            load_elements(vec.asm, weights, source, 1, count, 1)
         vec.asm.emit(_WIDEN[self.b_type], weights, source if is_whole else weights.sized(vec.bytes // 2))
         return weights
 

@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
-from ..access import broadcast, load_bytes
+from ..access import Count, broadcast, load_elements
 from ..assembler import Assembler
 from ..blocks import TILE_LOAD
 from ..convert import load_packed
 from ..levels import Level
-from ..operands import Gpr, Mem, Vec
+from ..operands import Gpr, Mem, Number, Vec
 from ..shuffle import add_neighbours
 from ..types import Type
 from ..vector import Vectors
@@ -41,10 +41,9 @@ class DotUnit(ABC):
     latency: ClassVar[int] = 4  # cycles between two steps on the same sums
     temporaries: ClassVar[int] = 0  # vector registers that `accumulate` needs
     run: ClassVar[int] = 0  # if the sums are kept narrow, the most steps before they must be set aside
-    in_tiles: ClassVar[bool] = False  # the sums are in tile registers, and come out through memory
 
     def __str__(self) -> str:
-        registers = "tile" if self.in_tiles else f"{self.level.vector_bytes * 8}-bit"
+        registers = "tile" if isinstance(self, TileUnit) else f"{self.level.vector_bytes * 8}-bit"
         runs = f"runs of {self.run} products in {self.b_type.numpy_name}, then " if self.run else ""
         return f"{self.instruction} on {registers} registers, {runs}sums in {self.sum_type.numpy_name}"
 
@@ -88,6 +87,10 @@ class DotUnit(ABC):
         """For one step of a whole tile, on a core with two multiply units and two vector loads a cycle."""
         return max(self.operations(rows, vectors) / 2, (rows + vectors) / 2, self.latency)
 
+    def load_cycles(self, rows: float, vectors: int) -> float:
+        """Added to that step, so that among tiles that keep the multipliers busy, fewer loads win."""
+        return 0.04 * (rows + 1.3 * vectors)
+
     # Operands
 
     def shift(self, stored: Type) -> int:
@@ -95,30 +98,30 @@ class DotUnit(ABC):
         return 0
 
     def stage_a(
-        self, asm: Assembler, target: Vec, source: Mem, stored: Type, count: int, stride: int
+        self, asm: Assembler, target: Vec, source: Mem, stored: Type, count: int | Count, stride: Number
     ) -> None:
         """Loads `count` values as `a_type`. Whatever follows them adds nothing when B's padding is zero."""
-        load_packed(asm, target, self.a_type, source, stored, count, stride)
+        load_packed(asm, target, self.a_type, source, stored, count, stride, bool(self.shift(stored)))
 
-    def block_at(self, asm: Assembler, pointer: Gpr, pitch: int) -> Mem:
+    def block_at(self, asm: Assembler, pointer: Gpr, pitch: Number) -> Mem:
         """The address of an operand whose rows are `pitch` bytes apart. It may take a register."""
         return pointer + 0
 
-    def load_a(self, vec: Vectors, source: Mem, count: int, once: bool, index: int = 0) -> Sums:
+    def load_a(self, vec: Vectors, source: Mem, count: int | Count, once: bool, index: int = 0) -> Sums:
         """`count` K values of a row, repeated for every column. If used `once`, they may stay in memory."""
-        size, whole = count * self.a_type.size, self.depth * self.a_type.size
-        if once and size == whole == self.sum_type.size and vec.evex:
+        size, is_whole = self.a_type.size, count == self.depth
+        if once and is_whole and self.depth * size == self.sum_type.size and vec.evex:
             return source.to_all_lanes()
         value = vec.new()
-        if size < whole:  # the rest must be zero and not what follows in memory: NaN times 0 is NaN
-            load_bytes(vec.asm, value, source, size)
-        broadcast(vec.asm, value, value if size < whole else source, whole)
+        if not is_whole:  # the rest must be zero and not what follows in memory: NaN times 0 is NaN
+            load_elements(vec.asm, value, source, size, count, size)
+        broadcast(vec.asm, value, source if is_whole else value, self.depth * size)
         return value
 
-    def load_b(self, vec: Vectors, source: Mem, count: int, index: int = 0) -> Sums:
+    def load_b(self, vec: Vectors, source: Mem, count: int | Count, index: int = 0) -> Sums:
         """`count` values, with zeros after them."""
         weights = vec.new()
-        load_bytes(vec.asm, weights, source, count * self.b_type.size)
+        load_elements(vec.asm, weights, source, self.b_type.size, count, self.b_type.size)
         return weights
 
     # Sums
@@ -166,8 +169,6 @@ class TileUnit(DotUnit):
     width: int = 16  # the columns that a tile register holds: fewer only if N is less
     a_bytes: int = TILE_LOAD.max_width  # of one row of A in one step
     streams_b: bool = False  # B passes through L1 without pushing out the rows of A
-
-    in_tiles = True
 
     @property
     def depth(self) -> int:

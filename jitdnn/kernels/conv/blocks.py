@@ -1,67 +1,85 @@
-"""Blocks: the part of a convolution that one task does, and where it lies in the buffers and in scratch.
+"""Blocks: the part of a convolution that one task does, how they are cut, and the record that describes one.
 
-A block is a box of output pixels and channels. Its window is the box of input pixels that it reads,
-without the padding. Kernels see both with channels last, so an image whose channels are not side by
-side is staged in scratch, a block at a time:
-
-    scratch = one pixel of padding | the staged window | the staged result | the kernel's own
+A block is a box of output pixels and channels, made of whole tiles. Its window is the box of input pixels
+that it reads. Boxes of pixels have four axes: images, depth, height and width.
 """
-
-from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from ...isa.levels import Level
-from ...isa.types import Type
-from ..epilogue import Epilogue
-from ..nest import Axis, task_record
-from ..target import CACHE_LINE, Target, ceil_div, round_up
-from .problem import Extent, Image, Problem, Triple
+from ..nest import Cursors, Nest, task_record
+from ..partition import Box, partition
+from ..spec import KernelSpec, Launch
+from ..target import Target, ceil_div
+from .implementation import FilterPacking
+from .problem import ConvProblem, Image
 
-_FAR_OFF = 4  # times L2. Larger images are prefetched; for those near by in L3 it costs more than it saves
+AXES = range(4)
+HEIGHT, WIDTH = AXES[2:]
+
+PACKING_CYCLES_PER_BYTE = 0.3  # most of it is the first touch of new pages
+_RESIDENT_SHARE = 0.5  # of L2
+_FAR_BYTES_PER_CYCLE = 8  # from L3 or memory
+_OVERLAP_LOSS = 0.25  # of the shorter of multiplying and fetching, which the longer does not hide
 
 
-class Word(IntEnum):
-    """The task's record. The first three are one word for each spatial axis."""
+class ConvTask(IntEnum):
+    """The fields of a task. x starts at the first output's first tap, which may lie in the padding.
+
+    The first three have a word for each axis. Coordinates count from the window's first pixel in the image.
+    """
 
     OUTPUTS = 0
-    INPUTS = 3  # the window's size
-    FIRST = 6  # where the first output's first tap lies, counted from the window's start
-    IMAGES = 9
-    INPUT_CHANNELS = 10
-    OUTPUT_CHANNELS = 11
-    OWN = 12  # the kernel's own words follow
+    FIRST = 4  # the coordinate at which x starts
+    INPUTS = 8  # the window's size, without the padding
+    OUTPUT_CHANNELS = 12
+    INPUT_CHANNELS = 13
+    OWN = 14  # the kernel's own fields follow
+
+    def words(self, nest: Nest) -> Cursors:
+        return tuple(nest.word(self + axis) for axis in AXES)
 
 
-class Block(NamedTuple):
-    images: range
-    repeats: int  # the task goes on through so many such sets of images
+class ConvBlock(NamedTuple):
+    groups: range  # the task goes through them one by one
+    repeats: int  # and likewise through so many images
     pixels: tuple[range, ...]
-    inputs: range  # channels
+    inputs: range  # channels, counted from the group's first
     outputs: range
+    weights_at: int  # in bytes, likewise
 
-    def window(self, axes: Sequence[Extent]) -> tuple[range, ...]:
-        return tuple(
-            range(axis.inputs)[max(0, first) : max(0, first + axis.span(len(side)))]
-            for axis, side in zip(axes, self.pixels, strict=True)
-            for first in [axis.source(side.start)]
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """Of its result: the four axes, and channels."""
+        return *map(len, self.pixels), len(self.outputs)
+
+    def window(self, problem: ConvProblem) -> Iterator[tuple[int, int]]:
+        """`ConvTask.FIRST` and `ConvTask.INPUTS`, for each axis."""
+        for axis, side in zip(problem.all_axes, self.pixels, strict=True):
+            first = axis.source(side.start)
+            inside = range(axis.inputs)[max(0, first) : max(0, first + axis.span(len(side)))]
+            yield first - inside.start, len(inside)
+
+    def record(self, problem: ConvProblem, group_bytes: int, *own: int) -> list[int]:
+        """`group_bytes` are those of one group's packed weights."""
+
+        def start(image: Image, coordinates: Sequence[int], channels: range) -> int:
+            place = sum(at * stride for at, stride in zip(coordinates, image.all_strides, strict=True))
+            return place + channels.start * image.channel_stride
+
+        corner = [side.start for side in self.pixels]
+        taps = [axis.source(output) for axis, output in zip(problem.all_axes, corner, strict=True)]
+        origin = [start(problem.x, taps, self.inputs), self.weights_at]
+        origin += [start(image, corner, self.outputs) for image in problem.results]
+        firsts, inputs = zip(*self.window(problem), strict=True)
+        words = *map(len, self.pixels), *firsts, *inputs, len(self.outputs), len(self.inputs), *own
+        return task_record(
+            origin, problem.outer_axes(group_bytes), [range(self.repeats), self.groups], *words
         )
-
-
-def image_bytes(problem: Problem) -> int:
-    """Of the input and the result."""
-    w, inputs = problem.w, problem.batch * math.prod(axis.inputs for axis in problem.axes)
-    group_bytes = inputs * w.inputs * problem.x.type.size + problem.pixels * w.outputs * problem.out.type.size
-    return w.groups * group_bytes
-
-
-def is_far_off(problem: Problem, target: Target) -> bool:
-    return image_bytes(problem) > _FAR_OFF * target.l2
 
 
 def even_parts(side: range, most: int) -> list[range]:
@@ -75,141 +93,75 @@ def scaled(side: range, size: int, total: int) -> range:
     return range(side.start * size, min(side.stop * size, total))
 
 
-def cut(
-    problem: Problem, tile: Triple, box: Sequence[range], most: Sequence[int], inputs: range, outputs: range
-) -> Iterator[Block]:
-    """Cuts a box of images and tiles into blocks with at most these sides."""
-    images, *sides = box
-    sets = (
-        [(images[:1], len(images))] if most[0] == 1 else [(part, 1) for part in even_parts(images, most[0])]
-    )
-    parts = (
-        [scaled(part, size, axis.outputs) for part in even_parts(side, limit)]
-        for side, limit, size, axis in zip(sides, most[1:], tile, problem.axes, strict=True)
-    )
-    for (first, repeats), pixels in itertools.product(sets, itertools.product(*parts)):
-        yield Block(first, repeats, pixels, inputs, outputs)
+class BlockCutter(ABC):
+    """Cuts a problem into blocks. Its boxes are groups, tiles along the four axes, and tiles of channels."""
 
+    packing: FilterPacking
+    most_groups = 1  # in a block
+    most_channel_tiles: int
 
-def record(problem: Problem, block: Block, weights_at: int, *own: int) -> list[int]:
-    def start(image: Image, pixels: Sequence[range], channels: range) -> int:
-        place = sum(side.start * stride for side, stride in zip(pixels, image.strides, strict=True))
-        return block.images.start * image.batch_stride + channels.start * image.channel_stride + place
+    def __init__(
+        self, problem: ConvProblem, target: Target, tile: Sequence[int], groups: int, channel_tiles: int
+    ) -> None:
+        self.problem, self.target, self.tile = problem, target, tile
+        tiles = map(ceil_div, (axis.outputs for axis in problem.all_axes), tile)
+        self.sides = [groups, *tiles, channel_tiles]
+        self.group_bytes = self.packing.size(problem.w) // groups
+        self.streams = self.group_bytes > _RESIDENT_SHARE * target.l2  # each block fetches its weights
 
-    window = block.window(problem.axes)
-    origin = [start(problem.x, window, block.inputs), weights_at]
-    origin += [start(image, block.pixels, block.outputs) for image in problem.results]
-    batch = Axis(
-        block.repeats, (problem.x.batch_stride, 0, *(image.batch_stride for image in problem.results))
-    )
-    first = (
-        axis.source(side.start) - inputs.start
-        for axis, side, inputs in zip(problem.axes, block.pixels, window, strict=True)
-    )
-    sizes = len(block.images), len(block.inputs), len(block.outputs)
-    words = *map(len, block.pixels), *map(len, window), *first, *sizes, *own
-    return task_record(origin, [batch], [range(block.repeats)], *words)
+    @abstractmethod
+    def cycles(self, sides: Sequence[int]) -> float:
+        """An estimate for a box, on one thread."""
 
+    @abstractmethod
+    def largest_block(self, tiles: Sequence[int]) -> Sequence[int]:
+        """Its tiles along each axis, in a box that has so many."""
 
-def pitch(size: int) -> int:
-    """An odd number of cache lines, so that a column of such rows spreads over all the cache's sets."""
-    return (ceil_div(size, CACHE_LINE) | 1) * CACHE_LINE
+    @abstractmethod
+    def channels(self, tiles: range) -> tuple[range, range, int]:
+        """A block's `inputs`, `outputs` and `weights_at`."""
 
+    def outputs(self, axis: int, tiles: range) -> range:
+        return scaled(tiles, self.tile[axis], self.problem.all_axes[axis].outputs)
 
-def staging_bytes(level: Level, element: Type, sides: Sequence[int], channels: int) -> int:
-    """For a box of images and pixels. A row's last transposed square may reach past its end."""
-    return (math.prod(sides) + level.vector_bytes // element.size) * pitch(channels * element.size)
+    def block_count(self, tiles: Sequence[int]) -> int:
+        return math.prod(map(ceil_div, tiles, self.largest_block(tiles)))
 
+    def overlapped(self, multiplying: float, weight_bytes: float, blocks: int) -> float:
+        """The cycles of products whose weights are fetched meanwhile, unless they stay in L2."""
+        if weight_bytes <= _RESIDENT_SHARE * self.target.l2:
+            return multiplying
+        fetching = blocks * weight_bytes / _FAR_BYTES_PER_CYCLE
+        return max(multiplying, fetching) + _OVERLAP_LOSS * min(multiplying, fetching)
 
-@dataclass(frozen=True)
-class Staged:
-    """An image's copy in scratch, in the type of the sums and with channels last."""
+    def call_cycles(self) -> float:
+        """For the whole problem on one thread, with any packing that each call must do."""
+        packed_now = 0 if self.problem.packs_once else self.packing.size(self.problem.w)
+        return self.cycles(self.sides) + packed_now * PACKING_CYCLES_PER_BYTE
 
-    at: int
-    size: int
-    image: Image
-    joins_rows: bool  # whole rows follow one another on both sides, so they are copied as one run
-    runs: frozenset[int]  # the lengths of the runs, in pixels
+    def shares(self, threads: int) -> list[list[ConvBlock]]:
+        """Each thread's blocks."""
+        boxes = partition(self.sides, threads, self.cycles)
+        return [[block for box in share for block in self._blocks(box)] for share in boxes]
 
-    @classmethod
-    def of(
-        cls, level: Level, element: Type, at: int, boxes: set[tuple[int, ...]], originals: Iterable[Image]
-    ) -> Staged:
-        """`boxes` are the sizes to hold: images, depth, height, width and channels."""
-        *sides, channels = map(max, zip(*boxes, strict=True))
-        batch, *strides = (math.prod(sides[axis + 1 :]) * pitch(channels * element.size) for axis in range(4))
-        joins_rows = all(box[3] == sides[3] for box in boxes) and all(
-            image.strides[1] == sides[3] * image.strides[2] for image in originals
-        )
-        runs = frozenset(width * (height if joins_rows else 1) for _, _, height, width, _ in boxes)
-        image = Image(element, batch, element.size, tuple(strides))
-        return cls(at, staging_bytes(level, element, sides, channels), image, joins_rows, runs)
+    def launch(
+        self,
+        kernel: KernelSpec,
+        shares: Sequence[Sequence[ConvBlock]],
+        own_fields: Callable[[ConvBlock], Sequence[int]] = lambda _: (),
+    ) -> Launch:
+        tasks = [
+            [b.record(self.problem, self.group_bytes, *own_fields(b)) for b in share] for share in shares
+        ]
+        return Launch(kernel, tasks, self.problem.buffers, self.cycles(self.sides))
 
-
-@dataclass(frozen=True)
-class Blocking:
-    """All that the code around a kernel's tiles depends on."""
-
-    level: Level
-    sums: Type
-    axes: tuple[Extent, ...]
-    tile: Triple
-    x: Image
-    zero_point: int
-    epilogue: Epilogue
-    results: tuple[Image, ...]
-    channels: frozenset[tuple[int, int]]  # how many the blocks have, in and out
-    staged_x: Staged | None
-    staged_out: Staged | None
-    scratch: int  # where the kernel's own part starts
-    prefetches: bool
-
-    @classmethod
-    def of(
-        cls, problem: Problem, target: Target, tile: Triple, blocks: Sequence[Block], stages_x: bool
-    ) -> Blocking:
-        level, sums = target.level, problem.sums
-        channels = frozenset((len(block.inputs), len(block.outputs)) for block in blocks)
-        at = round_up(max(channels)[0] * sums.size, CACHE_LINE)
-        staged_x = staged_out = None
-        if stages_x:
-            boxes = {(len(b.images), *map(len, b.window(problem.axes)), len(b.inputs)) for b in blocks}
-            staged_x = Staged.of(level, sums, at, boxes, [problem.x])
-            at += staged_x.size
-        if not problem.out.channels_are_dense:
-            boxes = {(len(b.images), *map(len, b.pixels), len(b.outputs)) for b in blocks}
-            staged_out = Staged.of(level, sums, at, boxes, problem.results)
-            at += staged_out.size
-        return cls(
-            level=level,
-            sums=sums,
-            axes=problem.axes,
-            tile=tile,
-            x=problem.x,
-            zero_point=problem.zero_point,
-            epilogue=problem.epilogue,
-            results=problem.results,
-            channels=channels,
-            staged_x=staged_x,
-            staged_out=staged_out,
-            scratch=at,
-            prefetches=is_far_off(problem, target),
-        )
-
-    def notes(self) -> Iterator[str]:
-        staged = f"a block at a time, through a channels-last copy in {self.sums.numpy_name}"
-        yield f"x: read {staged if self.staged_x else 'in place'}"
-        if self.staged_out:
-            yield f"result: written {staged}; channels_last=True needs none"
-
-
-def block_bytes(
-    problem: Problem, level: Level, images: int, pixels: Triple, inputs: int, outputs: int, stages_x: bool
-) -> int:
-    """The most scratch that `Blocking` takes for such blocks, whatever the result's layout."""
-    window = [min(axis.inputs, axis.span(side)) for axis, side in zip(problem.axes, pixels, strict=True)]
-    return (
-        pitch(inputs * problem.sums.size)
-        + stages_x * staging_bytes(level, problem.sums, [images, *window], inputs)
-        + staging_bytes(level, problem.sums, [images, *pixels], outputs)
-    )
+    def _blocks(self, box: Box) -> Iterator[ConvBlock]:
+        all_groups, *tiles, channel_tiles = box
+        most, repeats = self.largest_block([len(side) for side in tiles]), 1
+        if most[0] == self.tile[0] == 1:
+            repeats, tiles[0] = len(tiles[0]), tiles[0][:1]
+        parts = [[self.outputs(axis, part) for part in even_parts(tiles[axis], most[axis])] for axis in AXES]
+        for groups in even_parts(all_groups, self.most_groups):
+            for channels in map(self.channels, even_parts(channel_tiles, self.most_channel_tiles)):
+                for pixels in itertools.product(*parts):
+                    yield ConvBlock(groups, repeats, pixels, *channels)

@@ -6,23 +6,21 @@
 Only constant weights of the first form are packed ahead. Otherwise the product reads them where they are.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..epilogue import Epilogue, Matrix
-from ..matmul import code, tasks
-from ..matmul.choose import constant_packing, schedule
-from ..matmul.problem import Problem as Product
+from ..epilogue import Strides
+from ..matmul import planner
+from ..matmul.problem import MatmulProblem
 from ..nest import Axis, merge_axes
-from ..pack import Packer, Packing, packer
+from ..pack import Packing
+from ..reorder.schedule import transfer
+from ..spec import Launch
 from ..target import Target, ceil_div, round_up
-from .method import Declined, Implementation, Method, Request
-from .problem import Filter, Problem
+from .implementation import Declined, Implementation, Notes, PackingWork, Request
+from .problem import ConvProblem, Filter, Image
 
 _LEAST_FILL = 0.9  # of the vectors across a channels-first image
-
-
-def _matrix(w: Filter) -> Matrix:
-    return Matrix(w.type, w.input_stride, w.output_stride)
 
 
 @dataclass(frozen=True)
@@ -35,39 +33,28 @@ class PointwisePacking:
     def size(self, w: Filter) -> int:
         return w.groups * self.group_bytes(w)
 
-    def packer(self, w: Filter, target: Target, threads: int) -> Packer:
+    def work(self, w: Filter, target: Target, threads: int) -> PackingWork:
         groups = Axis(w.groups, (w.outputs * w.output_stride, self.group_bytes(w)))
-        boxes = self.panels.boxes(_matrix(w), w.inputs, w.outputs, [groups])
-        return packer((w.type, self.panels.type), boxes, target, threads)
+        boxes = self.panels.boxes((w.input_stride, w.output_stride), w.inputs, w.outputs, [groups])
+        return transfer("pack", (w.type, self.panels.type), boxes, [], target, threads)
 
 
-def _pixels(problem: Problem, results: bool) -> list[Axis]:
-    """Over x, the weights and, if asked, the results."""
-    return merge_axes(
-        [
-            Axis(
-                axis.outputs,
-                (
-                    axis.stride * problem.x.strides[index],
-                    0,
-                    *(image.strides[index] for image in problem.results if results),
-                ),
-            )
-            for index, axis in enumerate(problem.axes)
-        ]
-    )
+def _pixels(problem: ConvProblem, results: Sequence[Image]) -> list[Axis]:
+    """Over x, the weights and these results."""
+    sides = zip(problem.axes, problem.x.strides, *(image.strides for image in results), strict=True)
+    return merge_axes([Axis(axis.outputs, (axis.stride * x, 0, *others)) for axis, x, *others in sides])
 
 
 def _accept(request: Request) -> PointwisePacking | Declined | None:
     problem, unit, target, _ = request
-    w, pixels = problem.w, _pixels(problem, results=False)
+    w, pixels = problem.w, _pixels(problem, ())
     if w.tap_count > 1 or any(axis.is_padded for axis in problem.axes):
         return Declined("it needs a 1x1 filter and no padding")
     if len(pixels) > 1:
         return Declined("the pixels that it reads are not evenly spaced")
     if problem.x.channels_are_dense:
         if problem.packs_once:
-            return PointwisePacking(constant_packing(w.type, w.inputs, w.outputs, unit, target))
+            return PointwisePacking(planner.constant_packing(w.type, w.inputs, w.outputs, unit, target))
         return None
     count = problem.pixels // problem.batch
     if problem.sums.integer or problem.x.strides[-1] * problem.axes[-1].stride != problem.x.type.size:
@@ -77,42 +64,29 @@ def _accept(request: Request) -> PointwisePacking | Declined | None:
     return None
 
 
-def _method(request: Request, packing: PointwisePacking | None, threads: int) -> Method:
+def _lower(request: Request, packing: PointwisePacking | None, threads: int) -> tuple[Launch, Notes]:
     problem, unit, target, _ = request
-    w, x, results = problem.w, problem.x, problem.results
-    *outer, rows = _pixels(problem, results=True) or [Axis(1, (0,) * (2 + len(results)))]
-    weights = packing.group_bytes(w) if packing else w.outputs * w.output_stride
-    groups = w.inputs * x.channel_stride, weights, *(w.outputs * image.channel_stride for image in results)
-    images = x.batch_stride, 0, *(image.batch_stride for image in results)
-    *arrays, out = (
-        Matrix(image.type, stride, image.channel_stride)
-        for image, stride in zip(results, rows.strides[2:], strict=True)
+    w, x, results, names = problem.w, problem.x, problem.results, list(problem.buffers)
+    *outer, (m, down) = _pixels(problem, results) or [Axis(1, (0,) * len(names))]
+    images, groups = problem.outer_axes(packing.group_bytes(w) if packing else w.outputs * w.output_stride)
+    matrices = (
+        Strides(x.type, down[0], x.channel_stride),
+        Strides(w.type, w.input_stride, w.output_stride),
+        *(Strides(i.type, stride, i.channel_stride) for i, stride in zip(results, down[2:], strict=True)),
     )
-    product = Product(
-        rows.length,
-        w.inputs,
-        w.outputs,
-        Matrix(x.type, rows.strides[0], x.channel_stride),
-        packing.panels if packing else _matrix(w),
-        Epilogue(problem.chain, tuple(arrays), out),
-        (Axis(w.groups, groups), Axis(problem.batch, images), *outer),
-        problem.zero_point,
-    )
-    is_mirrored = not x.channels_are_dense
-    product = (product.transposed() if is_mirrored else product).simplified()
-    plan, cycles = schedule(product, unit, target)
-    return Method(
-        code.generate,
-        plan,
-        tasks.shares(product, plan, target, threads),
-        cycles * problem.pixels * w.groups * w.outputs,
-        lambda: [
-            f"a plain product: {product.m}x{product.k}:{product.k}x{product.n}",
-            f"unit: {plan.unit}",
-            f"tile: {plan.mr} x {plan.nr}",
-        ],
-        is_mirrored,
-    )
+    panels, batch = packing.panels if packing else None, (groups, images, *outer)
+    product = MatmulProblem(m, w.inputs, w.outputs, matrices, problem.expr, panels, batch, problem.zero_point)
+    if not x.channels_are_dense:
+        product, names[:2] = product.transposed(), names[1::-1]
+    product = product.simplified()
+    choice = planner.choose(*planner.class_of(product, target, specialises=problem.packs_once), unit, target)
+
+    def notes() -> Iterator[str]:
+        yield f"a plain product: {product.m}x{product.k}:{product.k}x{product.n}"
+        yield from planner.describe(product, choice, *names[:2])
+
+    cycles = choice.schedule.cycles * problem.pixels * w.groups * w.outputs
+    return Launch(choice.kernel, planner.shares(product, choice, target, threads), names, cycles), notes
 
 
-POINTWISE = Implementation("a plain product", _accept, _method)
+POINTWISE = Implementation("a plain product", _accept, _lower)

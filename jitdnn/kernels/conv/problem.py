@@ -10,11 +10,13 @@ channels first from channels last.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...isa.types import Type
 from ..epilogue import Epilogue, Matrix
-from ..postops import PostOp
+from ..expr.node import Expr
+from ..nest import Axis
 from ..target import ceil_div
 
 Triple = tuple[int, ...]  # depth, height, width
@@ -61,6 +63,11 @@ class Image:
     channel_stride: int  # that of a dense array, if there is one channel
     strides: Triple
 
+    @classmethod
+    def of(cls, element: Type, channel_stride: int, all_strides: Iterable[int]) -> Image:
+        batch_stride, *strides = all_strides
+        return cls(element, batch_stride, channel_stride, tuple(strides))
+
     @property
     def all_strides(self) -> tuple[int, ...]:
         """Images, depth, height and width."""
@@ -70,10 +77,14 @@ class Image:
     def channels_are_dense(self) -> bool:
         return self.channel_stride == self.type.size
 
-    @property
-    def row(self) -> Matrix:
-        """One row of the image, as pixels x channels."""
-        return Matrix(self.type, self.strides[-1], self.channel_stride)
+    def matrix(self, axis: int = -1) -> Matrix:
+        """Its rows are pixels along that axis, and its columns are channels."""
+        return Matrix(self.type, self.all_strides[axis], self.channel_stride)
+
+
+def epilogue_of(expr: Expr | None, results: Iterable[Image], axis: int = -1) -> Epilogue:
+    *arrays, out = (image.matrix(axis) for image in results)
+    return Epilogue(expr, tuple(arrays), out)
 
 
 @dataclass(frozen=True)
@@ -95,19 +106,17 @@ class Filter:
 
 
 @dataclass(frozen=True)
-class Problem:
-    """The buffers are x, the packed weights, the epilogue's arrays and the result, in that order.
+class ConvProblem:
+    """No size is 0, except that a plain product may have no input channels."""
 
-    No size is 0, but for the input's extent: then every tap is padding.
-    """
-
+    buffers: tuple[str, ...]  # the names of x, the weights, the epilogue's arrays and the result
     batch: int
     axes: tuple[Extent, ...]
     x: Image
     w: Filter
     sums: Type
-    chain: tuple[PostOp, ...]
-    results: tuple[Image, ...]  # an array for each "add" or "mul" of the chain, then the result
+    expr: Expr | None  # of the epilogue
+    results: tuple[Image, ...]  # the epilogue's arrays, then the result
     zero_point: int = 0
     packs_once: bool = True  # or else on every call, which counts against costly packings
 
@@ -116,12 +125,26 @@ class Problem:
         return self.results[-1]
 
     @property
+    def all_axes(self) -> tuple[Extent, ...]:
+        """Images, depth, height and width."""
+        return Extent(self.batch, self.batch), *self.axes
+
+    @property
+    def image_bytes(self) -> int:
+        """Of the input and the result."""
+        w, inputs = self.w, math.prod(axis.inputs for axis in self.all_axes)
+        return w.groups * (
+            inputs * w.inputs * self.x.type.size + self.pixels * w.outputs * self.out.type.size
+        )
+
+    @property
     def pixels(self) -> int:
         """Of the result, over the whole batch."""
         return self.batch * math.prod(axis.outputs for axis in self.axes)
 
-    @property
-    def epilogue(self) -> Epilogue:
-        """Its rows are pixels along the width, and its columns are channels."""
-        *arrays, out = (image.row for image in self.results)
-        return Epilogue(self.chain, tuple(arrays), out)
+    def outer_axes(self, group_bytes: int) -> tuple[Axis, Axis]:
+        """Images and groups, through all the buffers. `group_bytes` are those of one group's weights."""
+        x, w, results = self.x, self.w, self.results
+        images = x.batch_stride, 0, *(image.batch_stride for image in results)
+        groups = w.inputs * x.channel_stride, group_bytes, *(w.outputs * i.channel_stride for i in results)
+        return Axis(self.batch, images), Axis(w.groups, groups)

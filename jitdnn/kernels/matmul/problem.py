@@ -2,64 +2,67 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ...isa.dot import DotUnit
-from ..epilogue import Epilogue, Matrix
+from ..epilogue import Epilogue, Matrix, Strides
+from ..expr.node import Expr
 from ..nest import Axis, merge_axes
 from ..pack import Packing
 
+MANY_ROWS = 96  # from here on, M splits evenly into tiles of MR and MR - 1 rows
 
-@dataclass(frozen=True)
-class Problem:
-    """The buffers are A, B, the epilogue's arrays and the result, in that order."""
 
+class MatmulProblem(NamedTuple):
     m: int
     k: int
     n: int
-    a: Matrix
-    b: Matrix | Packing  # a packing if B is a constant that is packed already
-    epilogue: Epilogue
+    matrices: tuple[Strides, ...]  # the buffers: A, B, the epilogue's arrays and the result
+    expr: Expr | None = None  # of the epilogue
+    packing: Packing | None = None  # if B is packed already. Its strides then mean nothing.
     batch: tuple[Axis, ...] = ()
     zero_point: int = 0
+
+    @property
+    def a(self) -> Strides:
+        return self.matrices[0]
+
+    @property
+    def b(self) -> Strides:
+        return self.matrices[1]
+
+    @property
+    def out(self) -> Strides:
+        return self.matrices[-1]
+
+    @property
+    def epilogue(self) -> Epilogue:
+        *arrays, out = (Matrix(*matrix) for matrix in self.matrices[2:])
+        return Epilogue(self.expr, tuple(arrays), out)
+
+    @property
+    def row_strides(self) -> tuple[int, ...]:
+        return self.matrices[0].row_stride, 0, *[matrix.row_stride for matrix in self.matrices[2:]]
 
     def corrects(self, unit: DotUnit) -> bool:
         """Whether the unit's product differs from the wanted one by a multiple of B's column sums."""
         return self.zero_point + unit.shift(self.a.type) != 0
 
-    @property
-    def row_strides(self) -> tuple[int, ...]:
-        return self.a.row_stride, 0, *(matrix.row_stride for matrix in self.epilogue.matrices)
-
-    def simplified(self) -> Problem:
+    def simplified(self) -> MatmulProblem:
         """Merges batch axes, and turns those that share one B into more rows."""
-        *batch, rows = merge_axes([*self.batch, Axis(self.m, self.row_strides)]) or [
-            Axis(1, self.row_strides)
-        ]
-        if rows.strides[1]:  # one row, so this is a batch axis after all
-            return replace(self, batch=(*batch, rows))
-        a_stride, _, *others = rows.strides
-        *arrays, out = (
-            replace(matrix, row_stride=stride)
-            for matrix, stride in zip(self.epilogue.matrices, others, strict=True)
+        batch = merge_axes(self.batch)
+        if not batch or batch[-1].strides[1]:
+            return self._replace(batch=tuple(batch))
+        *batch, rows = merge_axes([*batch, Axis(self.m, self.row_strides)])
+        a, _, *others = (
+            matrix._replace(row_stride=stride)
+            for matrix, stride in zip(self.matrices, rows.strides, strict=True)
         )
-        epilogue = replace(self.epilogue, arrays=tuple(arrays), out=out)
-        return replace(
-            self, m=rows.length, a=replace(self.a, row_stride=a_stride), epilogue=epilogue, batch=tuple(batch)
-        )
+        return self._replace(m=rows.length, matrices=(a, self.b, *others), batch=tuple(batch))
 
-    def transposed(self) -> Problem:
+    def transposed(self) -> MatmulProblem:
         """The same product as out.T = B.T @ A.T. The first two buffers change places."""
-        assert isinstance(self.b, Matrix) and not self.zero_point
-        batch = tuple(
-            Axis(axis.length, (axis.strides[1], axis.strides[0], *axis.strides[2:])) for axis in self.batch
-        )
-        return Problem(
-            self.n,
-            self.k,
-            self.m,
-            self.b.transposed(),
-            self.a.transposed(),
-            self.epilogue.transposed(),
-            batch,
-        )
+        assert not self.packing and not self.zero_point
+        a, b, *others = [Strides(element, across, down) for element, down, across in self.matrices]
+        batch = [Axis(length, (strides[1], strides[0], *strides[2:])) for length, strides in self.batch]
+        return MatmulProblem(self.n, self.k, self.m, (b, a, *others), self.expr, None, tuple(batch))

@@ -1,7 +1,7 @@
 """From two blocked layouts to plain loops.
 
 A blocked dimension is a number written in mixed radix, with a stride for each digit. A range of such
-numbers falls into a few boxes, in each of which every digit runs on its own. So a copy between any two
+numbers falls into a few boxes, in each of which every digit varies on its own. So a copy between any two
 layouts is a short list of loop nests with constant strides. Strides are (source, target), in bytes.
 """
 
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ..nest import Axis, merge_axes
 
-Digits = tuple[tuple[int, int], ...]  # what each is worth, down to 1, and its stride
+Digits = tuple[tuple[int, int], ...]  # each one's place value, down to 1, and its stride
 
 
 def plain(stride: int) -> Digits:
@@ -23,8 +23,8 @@ def plain(stride: int) -> Digits:
 
 def offset(digits: Digits, index: int) -> int:
     total = 0
-    for worth, stride in digits:
-        digit, index = divmod(index, worth)
+    for place_value, stride in digits:
+        digit, index = divmod(index, place_value)
         total += digit * stride
     return total
 
@@ -48,75 +48,83 @@ class Dimension:
         return self.before + self.length
 
     @property
-    def worths(self) -> list[int]:
-        return sorted({worth for worth, _ in (*self.source, *self.target)}, reverse=True)
+    def place_values(self) -> list[int]:
+        return sorted({place_value for place_value, _ in (*self.source, *self.target)}, reverse=True)
 
 
-class Box(NamedTuple):
+class CopyBox(NamedTuple):
     origin: tuple[int, ...]
     axes: tuple[Axis, ...]  # the last is the one along which the target is densest
-    zeros: tuple[int, int] = (0, 0)  # elements to clear before and after each run of that axis
+    zeros: tuple[int, int] = (0, 0)  # elements to clear before and after each row along that axis
 
 
-def _spans(start: int, stop: int, worths: Sequence[int]) -> Iterator[tuple[int, list[tuple[int, int]]]]:
-    """Covers a range. Each part is its first number, and the count and worth of each digit that runs."""
+def _spans(start: int, stop: int, place_values: Sequence[int]) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+    """Covers a range. Each part is its first number, and each varying digit's count and place value."""
     if start >= stop:
         return
-    worth, *finer = worths
-    first, last = start + -start % worth, stop - stop % worth
+    place_value, *finer = place_values
+    first, last = start + -start % place_value, stop - stop % place_value
     if first > last:
         yield from _spans(start, stop, finer)
         return
     yield from _spans(start, first, finer)
     if first < last:
-        inner = ((coarse // fine, fine) for coarse, fine in itertools.pairwise(worths))
-        yield first, [((last - first) // worth, worth), *inner]
+        inner = ((coarse // fine, fine) for coarse, fine in itertools.pairwise(place_values))
+        yield first, [((last - first) // place_value, place_value), *inner]
     yield from _spans(last, stop, finer)
 
 
-def _parts(dimension: Dimension, start: int, stop: int) -> list[Box]:
+def _parts(dimension: Dimension, start: int, stop: int) -> list[CopyBox]:
     """Of a range of the target."""
     source, target = dimension.source, dimension.target
     return [
-        Box(
+        CopyBox(
             (offset(source, first - dimension.before), offset(target, first)),
-            tuple(Axis(count, (offset(source, worth), offset(target, worth))) for count, worth in digits),
+            tuple(
+                Axis(count, (offset(source, place_value), offset(target, place_value)))
+                for count, place_value in digits
+            ),
         )
-        for first, digits in _spans(start, stop, dimension.worths)
+        for first, digits in _spans(start, stop, dimension.place_values)
     ]
 
 
-def _product(dimensions: Sequence[Sequence[Box]], size: int, origin: Sequence[int] = (0, 0)) -> Iterator[Box]:
+def _product(
+    dimensions: Sequence[Sequence[CopyBox]], size: int, origin: Sequence[int] = (0, 0)
+) -> Iterator[CopyBox]:
     for parts in itertools.product(*dimensions):
         row = [part for part in parts if any(part.zeros)]
         axes = [axis for part in parts for axis in part.axes[: -1 if any(part.zeros) else None]]
         merged = merge_axes(sorted(axes, key=lambda axis: -abs(axis.strides[1])))
         start = tuple(map(sum, zip(origin, *(part.origin for part in parts), strict=True)))
         if row:
-            yield Box(start, (*merged, row[0].axes[-1]), row[0].zeros)
+            yield CopyBox(start, (*merged, row[0].axes[-1]), row[0].zeros)
         else:
-            yield Box(start, tuple(merged) or (Axis(1, (0, size)),))
+            yield CopyBox(start, tuple(merged) or (Axis(1, (0, size)),))
 
 
-def copies(dimensions: Sequence[Dimension], size: int, origin: Sequence[int] = (0, 0)) -> list[Box]:
+def copies(dimensions: Sequence[Dimension], size: int, origin: Sequence[int] = (0, 0)) -> list[CopyBox]:
     """The data alone. `size` is that of the target's elements."""
     return list(_product([_parts(each, each.before, each.end) for each in dimensions], size, origin))
 
 
-def blanks(dimensions: Sequence[Dimension], ranges: Sequence[range], size: int) -> list[Box]:
+def blanks(dimensions: Sequence[Dimension], ranges: Sequence[range], size: int) -> list[CopyBox]:
     """A part of the target, with a range along each dimension, and no source."""
     sourceless = (replace(each, source=plain(0)) for each in dimensions)
     parts = [_parts(each, span.start, span.stop) for each, span in zip(sourceless, ranges, strict=True)]
     return list(_product(parts, size))
 
 
-def copies_and_blanks(dimensions: Sequence[Dimension], size: int) -> tuple[list[Box], list[Box]]:
-    """Together they write each element of the target once. A copy takes on the zeros next to its runs."""
+def copies_and_blanks(dimensions: Sequence[Dimension], size: int) -> tuple[list[CopyBox], list[CopyBox]]:
+    """Together they write each element of the target once. A copy takes on the zeros next to its rows."""
     parts = [_parts(each, each.before, each.end) for each in dimensions]
     covered = [range(each.before, each.end) for each in dimensions]
     for index, each in enumerate(dimensions):
         if parts[index] and offset(each.target, 1) == size:
-            last, blocks = parts[index][-1], [worth for worth, _ in each.target if worth > 1]
+            last, blocks = (
+                parts[index][-1],
+                [place_value for place_value, _ in each.target if place_value > 1],
+            )
             if all(axis.length == 1 for axis in last.axes[:-1]):
                 after = -each.end % blocks[-1] if blocks else each.after
                 parts[index][-1] = last._replace(zeros=(each.before, after))

@@ -25,19 +25,19 @@ from ...isa.types import F32, Type
 from ...isa.vector import Vectors
 from ..nest import Nest
 from ..target import CACHE_LINE
-from .clear import Pattern, clear
+from .clear import ZeroPattern, clear
 from .square import Square, move
 
 _MOST_UNROLLED_ROWS = 8
-_STEPS_AHEAD, _BYTES_AHEAD = 2, 2048  # the least lead of a prefetch
+_STEPS_AHEAD, _BYTES_AHEAD = 2, 2048  # the least distance of a prefetch
 
 
-class Word(IntEnum):
-    BODY = 0
+class ReorderTask(IntEnum):
+    BODY = 0  # an index into the kernel's `bodies`
     DOWN = 1  # the length of that axis
 
 
-class Steps(NamedTuple):
+class SteppedAxis(NamedTuple):
     """An axis that is walked several indices at a time."""
 
     size: int
@@ -45,20 +45,20 @@ class Steps(NamedTuple):
     tail: int = 0  # indices in a last, short step
 
 
-class Line(NamedTuple):
-    """One step down."""
+class SquareRow(NamedTuple):
+    """One step down: the squares that lie across."""
 
     square: Square | None
     repeats: int  # of such squares, side by side
     strides: tuple[int, ...]
     last: Square | None  # after them
-    zeros: tuple[tuple[int, int], ...]  # further runs of the target to clear: start and size
+    zeros: tuple[tuple[int, int], ...]  # further ranges of the target to clear: start and size
 
     @property
     def squares(self) -> list[Square]:
         return [square for square in (self.square, self.last) if square]
 
-    def fills_cache_lines(self, down: Steps) -> bool:
+    def fills_cache_lines(self, down: SteppedAxis) -> bool:
         """Whether it writes whole ones, given that it starts on one."""
         if down.strides[1] % CACHE_LINE or not self.squares or any(size for _, size in self.zeros):
             return False
@@ -74,40 +74,39 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Body:
-    down: Steps
-    line: Line | Pattern | None  # None if the axis is shorter than a step
-    tail: Line | None = None
+class InnerLoops:
+    down: SteppedAxis
+    line: SquareRow | ZeroPattern | None  # None if the axis is shorter than a step
+    tail: SquareRow | None = None
 
 
 @dataclass(frozen=True)
-class Schedule:
+class ReorderKernel:
     name: str
     level: Level
     types: tuple[Type, Type]
-    bodies: tuple[Body, ...]
+    bodies: tuple[InnerLoops, ...]
     rank: int
     is_far: bool  # the arrays are larger than the caches
 
-
-def generate(plan: Schedule) -> Program:
-    types = "_to_".join(dict.fromkeys(element.name for element in plan.types))
-    asm = Assembler(plan.level, f"{plan.name}_{plan.level.name}_{types}")
-    nest, zeros = Nest(asm, 2, plan.rank), Vectors(asm, F32).new(0)
-    with nest.axes() as at:
-        for index, body in enumerate(plan.bodies):
-            with asm.when(nest.word(Word.BODY), "e", index):
-                left = asm.gpr(nest.word(Word.DOWN))
-                _Walker(asm, body, plan.is_far, zeros, *map(asm.gpr, at)).walk(left)
-    if plan.is_far:
-        asm.sfence()
-    return asm.finish()
+    def generate(self) -> Program:
+        types = "_to_".join(dict.fromkeys(element.name for element in self.types))
+        asm = Assembler(self.level, f"{self.name}_{self.level.name}_{types}")
+        nest, zeros = Nest(asm, 2, self.rank), Vectors(asm, F32).new(0)
+        with nest.axes() as at:
+            for index, body in enumerate(self.bodies):
+                with asm.when(nest.word(ReorderTask.BODY), "e", index):
+                    left = asm.gpr(nest.word(ReorderTask.DOWN))
+                    _ReorderWriter(asm, body, self.is_far, zeros, *map(asm.gpr, at)).walk(left)
+        if self.is_far:
+            asm.sfence()
+        return asm.finish()
 
 
 @dataclass
-class _Walker:
+class _ReorderWriter:
     asm: Assembler
-    body: Body
+    body: InnerLoops
     is_far: bool
     zeros: Vec
     source: Gpr
@@ -115,12 +114,12 @@ class _Walker:
 
     def walk(self, left: Gpr) -> None:
         asm, line = self.asm, self.body.line
-        if self.is_far and isinstance(line, Line) and line.fills_cache_lines(self.body.down):
+        if self.is_far and isinstance(line, SquareRow) and line.fills_cache_lines(self.body.down):
             with asm.scope():
                 asm.and_(misalignment := asm.gpr(self.target), CACHE_LINE - 1)
                 with asm.when(misalignment, "e", 0), self._steps_down(left):
                     self._stream(line)
-        if isinstance(line, Pattern):
+        if isinstance(line, ZeroPattern):
             with self._steps_down(left):
                 asm.comment(line.mode(asm.level).value)
                 line.write(asm, self.target + 0, self.zeros)
@@ -140,7 +139,7 @@ class _Walker:
             self.asm.advance(self.target, down.strides[1])
             self.asm.sub(left, down.size)
 
-    def _across(self, line: Line, together: int, emit: Callable[[Square, Mem, Mem], None]) -> None:
+    def _across(self, line: SquareRow, together: int, emit: Callable[[Square, Mem, Mem], None]) -> None:
         """Calls `emit` at each square, or at each few that go together."""
         asm, square, count = self.asm, line.square, line.repeats // together
         reading, writing = (together * stride for stride in line.strides)
@@ -157,7 +156,7 @@ class _Walker:
         if line.last:
             emit(line.last, self.source + count * reading, self.target + count * writing)
 
-    def _line(self, line: Line) -> None:
+    def _line(self, line: SquareRow) -> None:
         def emit(square: Square, source: Mem, target: Mem) -> None:
             self.asm.comment(f"{len(square.rows)} x {len(square.columns)}")
             if self.is_far:
@@ -170,7 +169,7 @@ class _Walker:
         for start, size in line.zeros:
             clear(self.asm, self.target + start, size, self.zeros)
 
-    def _stream(self, line: Line) -> None:
+    def _stream(self, line: SquareRow) -> None:
         """Stores past the caches, which needs whole cache lines. Narrow squares put theirs together first."""
         asm, width = self.asm, self.asm.level.vector_bytes
         together = max(1, CACHE_LINE // line.strides[1]) if line.square else 1
@@ -197,10 +196,10 @@ class _Walker:
         self._across(line, together, emit)
 
     def _ahead(self, square: Square, buffer: int) -> int:
-        """A transpose has many streams, so each needs only a short lead."""
+        """A transpose has many streams, so each needs only a short distance."""
         stride = self.body.down.strides[buffer]
         return stride * max(_STEPS_AHEAD, _BYTES_AHEAD // square.height // max(1, abs(stride)))
 
     def _prefetch_rows(self, square: Square, source: Mem) -> None:
-        for start in {row - row % CACHE_LINE for row in square.rows if row is not None}:
+        for start in {row - row % CACHE_LINE for row in square.rows if isinstance(row, int)}:
             self.asm.prefetcht1(source + (start + self._ahead(square, 0)))

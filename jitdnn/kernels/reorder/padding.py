@@ -11,28 +11,30 @@ from dataclasses import replace
 from ...isa.types import Type
 from ..target import Target, ceil_div
 from .boxes import Dimension, blanks, offset
-from .clear import Pattern
-from .schedule import Scheduler, Transfer, Work
+from .clear import ZeroPattern
+from .schedule import BoxLoops, ReorderPlan, ReorderScheduler
 
 _LARGEST_STEP = 1024  # bytes, which bounds the code
 
 
 def _within(dimension: Dimension, step: int) -> int:
     """How many of its indices one step holds."""
-    return min(worth for index, (worth, by) in enumerate(dimension.target) if by >= step or not index)
+    return min(
+        place_value for index, (place_value, by) in enumerate(dimension.target) if by >= step or not index
+    )
 
 
-def _pattern(dimensions: Sequence[Dimension], padded: int, step: int, size: int) -> Pattern:
+def _pattern(dimensions: Sequence[Dimension], padded: int, step: int, size: int) -> ZeroPattern:
     ranges = [range(_within(each, step)) for each in dimensions]
     ranges[padded] = ranges[padded][dimensions[padded].length % len(ranges[padded]) :]
     offsets = ([offset(each.target, i) for i in span] for each, span in zip(dimensions, ranges, strict=True))
-    runs: list[range] = []
+    spans: list[range] = []
     for start in sorted(map(sum, itertools.product(*offsets))):
-        runs.append(range(runs.pop().start if runs and runs[-1].stop == start else start, start + size))
-    return Pattern(tuple(runs))
+        spans.append(range(spans.pop().start if spans and spans[-1].stop == start else start, start + size))
+    return ZeroPattern(tuple(spans))
 
 
-def _works(scheduler: Scheduler, dimensions: Sequence[Dimension], size: int) -> Iterator[Work]:
+def _boxes(scheduler: ReorderScheduler, dimensions: Sequence[Dimension], size: int) -> Iterator[BoxLoops]:
     blocks = [
         coarse // fine * by
         for each in dimensions
@@ -41,7 +43,12 @@ def _works(scheduler: Scheduler, dimensions: Sequence[Dimension], size: int) -> 
     step = max((extent for extent in blocks if extent <= _LARGEST_STEP), default=size)
     counts = [_within(each, step) for each in dimensions]
     in_steps = [
-        replace(each, target=tuple((worth // count, by) for worth, by in each.target if worth >= count))
+        replace(
+            each,
+            target=tuple(
+                (place_value // count, by) for place_value, by in each.target if place_value >= count
+            ),
+        )
         for each, count in zip(dimensions, counts, strict=True)
     ]
     whole = [
@@ -52,14 +59,16 @@ def _works(scheduler: Scheduler, dimensions: Sequence[Dimension], size: int) -> 
         for span in (range(mixed, empty), whole[index][empty:]):
             for box in blanks(in_steps, [*whole[:index], span, *whole[index + 1 :]], step):
                 axes = list(box.axes)
-                runs: tuple[range, ...] = (range(step),)
+                spans: tuple[range, ...] = (range(step),)
                 if span.start < empty:
-                    runs = _pattern(dimensions, index, step, size).runs
+                    spans = _pattern(dimensions, index, step, size).ranges
                 elif axes[-1].strides[1] == step:
-                    runs = (range(axes.pop().length * step),)
-                yield scheduler.repeating(Pattern(runs), runs[-1].stop - runs[0].start, box.origin, axes)
+                    spans = (range(axes.pop().length * step),)
+                yield scheduler.repeating(
+                    ZeroPattern(spans), spans[-1].stop - spans[0].start, box.origin, axes
+                )
 
 
-def zero_padding(dimensions: Sequence[Dimension], element: Type, target: Target, threads: int) -> Transfer:
-    scheduler = Scheduler(target.level, element, element)
-    return scheduler.share_out("zero_pad", list(_works(scheduler, dimensions, element.size)), target, threads)
+def zero_padding(dimensions: Sequence[Dimension], element: Type, target: Target, threads: int) -> ReorderPlan:
+    scheduler = ReorderScheduler(target.level, element, element)
+    return scheduler.share_out("zero_pad", list(_boxes(scheduler, dimensions, element.size)), target, threads)

@@ -9,10 +9,10 @@ row this is a plain copy, and with two or four an interleave. It takes a registe
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...isa.access import load_bytes, store_bytes
+from ...isa.access import Count, displaced, load_bytes, most, store_bytes
 from ...isa.assembler import Assembler
 from ...isa.convert import leaves_copies, load_packed
-from ...isa.operands import Mem, Vec
+from ...isa.operands import Mem, Number, Vec
 from ...isa.shuffle import interleave
 from ...isa.types import Type
 
@@ -26,10 +26,11 @@ class Square:
     source: Type
     target: Type
     granule: int  # elements that stay together
-    rows: tuple[int | None, ...]  # where each starts in the source; None for a row of zeros
-    length: int  # elements in a row. Any columns beyond them are zeros.
-    stride: int  # between those elements
+    rows: tuple[Number | None, ...]  # where each starts in the source; None for a row of zeros
+    length: int | Count  # elements in a row. Any columns beyond them are zeros.
+    stride: Number  # between those elements
     columns: tuple[int, ...]  # where each starts in the target
+    flips: bool = False  # as in `load_packed`
 
     @property
     def granule_bytes(self) -> int:
@@ -56,11 +57,28 @@ class Square:
                 first = index
 
 
-def move(asm: Assembler, square: Square, source: Mem, target: Mem, streams: bool = False) -> None:
-    """A square that `streams` must store whole, aligned registers."""
+def move(
+    asm: Assembler,
+    square: Square,
+    source: Mem,
+    target: Mem,
+    streams: bool = False,
+    height: int | Count = 0,
+    first: int = 0,
+) -> None:
+    """A square that `streams` must store whole, aligned registers.
+
+    If `height` is a count, only so many rows exist, of which `first` came before this square's.
+    """
     with asm.scope():
         rows = [*square.rows, *[None] * (square.height - len(square.rows))]
-        loaded = [_load(asm, square, None if row is None else source + row) for row in rows]
+        loaded = [asm.vector().sized(square.width) for _ in rows]
+        for index, (register, row) in enumerate(zip(loaded, rows, strict=True), first):
+            if row is None or isinstance(height, Count):
+                asm.vxorps(*[register.sized(16)] * 3)
+            if row is not None:
+                with asm.when(height.value, "g", index) if isinstance(height, Count) else asm.scope():
+                    _load(asm, square, register, source, row)
         registers, spill = interleave(asm, loaded, square.granule_bytes), None
         stores = list(square.stores())
         for index, (start, size, place) in enumerate(stores):
@@ -77,14 +95,14 @@ def move(asm: Assembler, square: Square, source: Mem, target: Mem, streams: bool
                 store_bytes(asm, target + place, register, size)
 
 
-def _load(asm: Assembler, square: Square, row: Mem | None) -> Vec:
-    register = asm.vector().sized(square.width)
-    if row is None:
-        asm.vxorps(*[register.sized(16)] * 3)
-        return register
-    load_packed(asm, register, square.target, row, square.source, square.length, square.stride)
-    has_zeros = square.length < len(square.columns) * square.granule
-    if has_zeros and leaves_copies(asm.level, square.target, square.source):
-        kept = (b"\xff" * square.length * square.target.size).ljust(square.width, b"\0")
+def _load(asm: Assembler, square: Square, register: Vec, source: Mem, row: Number) -> None:
+    start = displaced(asm, source, row)
+    load_packed(
+        asm, register, square.target, start, square.source, square.length, square.stride, square.flips
+    )
+    length = most(square.length)
+    if length < len(square.columns) * square.granule and leaves_copies(
+        asm.level, square.target, square.source
+    ):
+        kept = (b"\xff" * length * square.target.size).ljust(square.width, b"\0")
         asm.vandps(register, register, asm.constant(kept))
-    return register

@@ -8,6 +8,7 @@ The third buffer is one 32-bit word, which is set to 1 if any rule is broken and
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum
 
 from ...isa.access import SUFFIX, broadcast
@@ -21,36 +22,42 @@ from .sums import load_index
 _UNROLL = 4
 
 
-class Word(IntEnum):
+class IndexCheckTask(IntEnum):
     ENTRIES = 0
     LINES = 1
     GREATEST_INDEX = 2  # which must fit the indices' type
 
 
-def generate(level: Level, index_size: int, pointer_size: int) -> Program:
-    asm = Assembler(level, f"sparse_check_{level.name}")
-    nest = Nest(asm, 3, 0)
-    with nest.axes() as (indices, indptr, verdict):
-        result = asm.gpr(verdict)
-        asm.mov((result + 0).sized(4), 1)
-        with asm.scope():
-            at, greatest, word = asm.gpr(indices), asm.vector(), nest.word(Word.GREATEST_INDEX)
-            broadcast(asm, greatest, word, index_size)
-            _scan(
-                asm,
-                at,
-                nest.word(Word.ENTRIES),
-                index_size,
-                lambda place, wide: (greatest if wide else word, place),
-            )
-        at, end = asm.gpr(indptr), asm.gpr()
-        load_index(asm, end, at + 0, pointer_size)
+@dataclass(frozen=True)
+class IndexCheckKernel:
+    level: Level
+    index_size: int
+    pointer_size: int
+
+    def generate(self) -> Program:
+        asm = Assembler(self.level, f"sparse_check_{self.level.name}")
+        nest = Nest(asm, 3, 0)
+        with nest.axes() as (indices, indptr, verdict):
+            result = asm.gpr(verdict)
+            asm.mov((result + 0).sized(4), 1)
+            with asm.scope():
+                self._check_indptr(asm, nest, asm.gpr(indptr))
+            self._check_indices(asm, nest, asm.gpr(indices))
+            asm.mov((result + 0).sized(4), 0)
+        return asm.finish()
+
+    def _check_indptr(self, asm: Assembler, nest: Nest, at: Gpr) -> None:
+        size, end = self.pointer_size, asm.gpr()
+        load_index(asm, end, at + 0, size)
         asm.jump_if(end, "ne", 0, asm.exit)
-        _scan(asm, at, nest.word(Word.LINES), pointer_size, lambda place, _: (place + pointer_size, place))
-        load_index(asm, end, at + 0, pointer_size)
-        asm.jump_if(end, "ne", nest.word(Word.ENTRIES), asm.exit)
-        asm.mov((result + 0).sized(4), 0)
-    return asm.finish()
+        _scan(asm, at, nest.word(IndexCheckTask.LINES), size, lambda place, _: (place + size, place))
+        load_index(asm, end, at + 0, size)
+        asm.jump_if(end, "ne", nest.word(IndexCheckTask.ENTRIES), asm.exit)
+
+    def _check_indices(self, asm: Assembler, nest: Nest, at: Gpr) -> None:
+        count, greatest = nest.word(IndexCheckTask.ENTRIES), nest.word(IndexCheckTask.GREATEST_INDEX)
+        broadcast(asm, in_lanes := asm.vector(), greatest, self.index_size)
+        _scan(asm, at, count, self.index_size, lambda place, wide: (in_lanes if wide else greatest, place))
 
 
 def _scan(

@@ -10,66 +10,75 @@ index returns rather than follow it.
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import ClassVar
 
 from ...isa.operands import Gpr, Mem
 from ...isa.program import Program
 from ...isa.types import Type
-from . import strip as strips
-from .strip import Strip, Strips, multiply
-from .sums import Entries, accumulate, b_vector, load_index, load_row, new_row, store_row, value
+from .strip import Strip, StripLoop, element_address, multiply
+from .sums import (
+    EntryCursor,
+    a_value,
+    add_multiple,
+    clear_rows,
+    load_b_row,
+    load_index,
+    load_row,
+    new_row,
+    store_row,
+)
+from .totals import SampledTotals
 
-BUFFERS = 3
-ROW_WEIGHT = 4  # when rows are dealt out, each counts for its entries and so many more
+ROW_WEIGHT = 4  # when threads share the rows, a row's weight is its number of entries plus this
 
 
-class Word(IntEnum):
+class CompressedTask(IntEnum):
     M = 0
     K = 1
     ENTRIES = 2
-    FROM = 3  # by rows: the task has those whose weight so far is in [FROM, TO)
+    FROM = 3  # by rows: the task has each row for which the earlier rows' total weight is in [FROM, TO)
     TO = 4
+    SLOTS = 5  # by columns: in the table of `SampledTotals`
 
 
 @dataclass(frozen=True)
-class Storage:
+class CompressedTypes:
     values: Type
     index_size: int
     pointer_size: int
 
 
-def by_rows(plan: Strips, storage: Storage) -> Program:
-    return strips.generate("rows", plan, BUFFERS, lambda strip: _by_rows(strip, storage))
+@dataclass(frozen=True)
+class CompressedKernel:
+    loop: StripLoop
+    types: CompressedTypes
+    by_rows: bool
+    is_compensated: bool  # A has so many entries that a sum might drift
+    buffers: ClassVar[tuple[str, ...]] = ("data", "indices", "indptr")
+
+    def generate(self) -> Program:
+        name, body = ("rows", _by_rows) if self.by_rows else ("columns", _by_columns)
+        return self.loop.generate(name, len(self.buffers), lambda strip: body(strip, self))
 
 
-def by_columns(plan: Strips, storage: Storage) -> Program:
-    return strips.generate("columns", plan, BUFFERS, lambda strip: _by_columns(strip, storage))
-
-
-class _Reader:
+class _IndptrCursor:
     """Walks along `indptr`, from line `first` on. Indices must be below `limit`."""
 
-    def __init__(self, strip: Strip, storage: Storage, first: Mem | int, limit: Word) -> None:
+    def __init__(self, strip: Strip, types: CompressedTypes, first: Mem | int, limit: CompressedTask) -> None:
         asm = strip.asm
-        self._strip, self._size = strip, storage.pointer_size
+        self._strip, self._size = strip, types.pointer_size
         data, indices, indptr = strip.a
-
-        def element(array: Mem, index: Gpr | Mem | int, size: int) -> Gpr:
-            pointer = asm.gpr(index)
-            multiply(asm, pointer, size)
-            asm.add(pointer, array)
-            return pointer
-
-        self._pointer = element(indptr, first, self._size)
+        self._pointer = element_address(asm, indptr, first, self._size)
         position = asm.gpr()
         load_index(asm, position, self._pointer + 0, self._size)
         self._position = asm.slot(position)
         asm.release(position)
-        self.entries = Entries(
+        self.entries = EntryCursor(
             strip,
-            element(indices, self._position, storage.index_size),
-            storage.index_size,
-            element(data, self._position, storage.values.size),
-            storage.values,
+            element_address(asm, indices, self._position, types.index_size),
+            types.index_size,
+            element_address(asm, data, self._position, types.values.size),
+            types.values,
             strip.word(limit),
         )
 
@@ -80,7 +89,7 @@ class _Reader:
             end = asm.gpr()
             asm.add(self._pointer, self._size)
             load_index(asm, end, self._pointer + 0, self._size)
-            asm.jump_if(end, "a", self._strip.word(Word.ENTRIES), asm.exit)
+            asm.jump_if(end, "a", self._strip.word(CompressedTask.ENTRIES), asm.exit)
             asm.mov(length, end)
             asm.sub(length, self._position)
             asm.jump(asm.exit, "b")
@@ -88,16 +97,16 @@ class _Reader:
         return length
 
 
-def _first_row(strip: Strip, storage: Storage, weight: Word) -> Mem:
+def _first_row(strip: Strip, types: CompressedTypes, weight: CompressedTask) -> Mem:
     """A binary search for the first row with at least this weight before it."""
     asm = strip.asm
     result = asm.slot()
     with asm.scope():
-        low, high, indptr = asm.gpr(0), asm.gpr(strip.word(Word.M)), asm.gpr(strip.a[2])
+        low, high, indptr = asm.gpr(0), asm.gpr(strip.word(CompressedTask.M)), asm.gpr(strip.a[2])
         with asm.while_(low, "b", high):
             middle, before = asm.pointer(low + high), asm.gpr()
             asm.shr(middle, 1)
-            load_index(asm, before, indptr + middle * storage.pointer_size, storage.pointer_size)
+            load_index(asm, before, indptr + middle * types.pointer_size, types.pointer_size)
             asm.lea(before, before + middle * ROW_WEIGHT)
             asm.cmp(before, strip.word(weight))
             asm.cmovae(high, middle)
@@ -107,11 +116,11 @@ def _first_row(strip: Strip, storage: Storage, weight: Word) -> Mem:
     return result
 
 
-def _by_rows(strip: Strip, storage: Storage) -> None:
-    asm, is_plain = strip.asm, strip.strips.is_plain
-    first, last = (_first_row(strip, storage, word) for word in (Word.FROM, Word.TO))
+def _by_rows(strip: Strip, kernel: CompressedKernel) -> None:
+    asm, types, is_plain = strip.asm, kernel.types, strip.loop.is_plain
+    first, last = (_first_row(strip, types, word) for word in (CompressedTask.FROM, CompressedTask.TO))
     strip.pack(0)
-    reader, count = _Reader(strip, storage, first, Word.K), asm.slot()
+    cursor, count = _IndptrCursor(strip, types, first, CompressedTask.K), asm.slot()
     panel, done = asm.place(asm.label("panel")), asm.label("done")
     with asm.scope():
         rows = asm.gpr(last)
@@ -124,9 +133,9 @@ def _by_rows(strip: Strip, storage: Storage) -> None:
         target = strip.out_row(first) if is_plain else asm.pointer(strip.sums)
         with asm.loop(count):
             sums = new_row(strip)
-            reader.entries.whole_row(sums, reader.next_length())
+            cursor.entries.whole_row(sums, cursor.next_length(), kernel.is_compensated)
             store_row(strip, target + 0, sums, is_padded=not is_plain)
-            asm.advance(target, strip.strips.epilogue.out.row_stride if is_plain else strip.blocking.pitch)
+            asm.advance(target, strip.loop.out.row_stride if is_plain else strip.blocking.pitch)
     if not is_plain:
         strip.finish(first, count)
     asm.advance(first, count)
@@ -134,32 +143,32 @@ def _by_rows(strip: Strip, storage: Storage) -> None:
     asm.place(done)
 
 
-def _by_columns(strip: Strip, storage: Storage) -> None:
+def _by_columns(strip: Strip, kernel: CompressedKernel) -> None:
     """All of the strip's sums are in scratch at once."""
-    asm, depth = strip.asm, strip.blocking.depth
+    asm, m = strip.asm, strip.word(CompressedTask.M)
+    clear_rows(strip, strip.sums, m, strip.blocking.pitch, is_padded=True)
     with asm.scope():
-        zeros, target = new_row(strip), asm.pointer(strip.sums)
-        with asm.loop(strip.word(Word.M)):
-            store_row(strip, target + 0, zeros, is_padded=True)
-            asm.add(target, strip.blocking.pitch)
-    with asm.scope():
-        reader, left = _Reader(strip, storage, 0, Word.M), asm.slot(strip.word(Word.K))
+        totals = SampledTotals(strip, m, strip.word(CompressedTask.SLOTS)) if kernel.is_compensated else None
+        cursor = _IndptrCursor(strip, kernel.types, 0, CompressedTask.M)
+        left = asm.slot(strip.word(CompressedTask.K))
         with asm.while_(left, "g", 0):
             count = asm.slot(left)
-            if depth:
+            if strip.blocking.depth:
                 _pack_next(strip, left, count)
             with asm.loop(count):
-                _scatter_column(strip, reader)
+                _scatter_column(strip, cursor, totals)
                 asm.advance(strip.rows, strip.source.row_stride)
                 asm.dec(left)
-    strip.finish(0, strip.word(Word.M))
+        if totals:
+            totals.add_to_sums()
+    strip.finish(0, m)
 
 
 def _pack_next(strip: Strip, left: Mem, count: Mem) -> None:
     """Blocks are all alike: the last one overlaps the one before, and its first rows are skipped."""
     asm, depth = strip.asm, strip.blocking.depth
     with asm.scope():
-        first, skipped = asm.gpr(strip.word(Word.K)), asm.gpr(depth)
+        first, skipped = asm.gpr(strip.word(CompressedTask.K)), asm.gpr(depth)
         with asm.when(left, "g", depth):
             asm.mov(count, depth)
         asm.sub(skipped, count)
@@ -170,15 +179,18 @@ def _pack_next(strip: Strip, left: Mem, count: Mem) -> None:
         asm.add(strip.rows, skipped)
 
 
-def _scatter_column(strip: Strip, reader: _Reader) -> None:
-    entries = reader.entries
-    length = reader.next_length()
-    b = [b_vector(strip, strip.rows + 0, vector, in_register=True) for vector in range(len(strip.counts))]
-    sums = new_row(strip)
-    with entries.one_by_one(length) as (index, source):
-        row = strip.sums_of(index)
-        factor = value(strip, source, entries.stored, in_register=len(b) > 1)
-        load_row(strip, sums, row)
-        for total, operand in zip(sums, b, strict=True):
-            accumulate(strip, total, operand, factor)
-        store_row(strip, row, sums, is_padded=True)
+def _scatter_column(strip: Strip, cursor: _IndptrCursor, totals: SampledTotals | None) -> None:
+    entries, length = cursor.entries, cursor.next_length()
+    b, sums = load_b_row(strip, strip.rows + 0), new_row(strip)
+
+    def scatter(count: Gpr) -> None:
+        with entries.one_by_one(count) as (index, value):
+            row = strip.sums_of(index)
+            factor = a_value(strip, value, entries.stored)
+            load_row(strip, sums, row)
+            add_multiple(strip, sums, b, factor)
+            store_row(strip, row, sums, is_padded=True)
+
+    if totals:
+        totals.sample(entries, length, scatter)
+    scatter(length)

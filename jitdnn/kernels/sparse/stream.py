@@ -1,57 +1,72 @@
 """The prepared kernel: out = A @ B, with A's entries laid out in the order in which they are used.
 
 A's rows are cut into panels and its columns into blocks, so that a block of B's strip stays in the
-cache. What one row has in one block is a *piece*. The pieces of a panel and block are sorted by
-length, and those that are alike form a *run*. So every loop repeats its count, branches are
-predicted, and `height` rows go side by side with no padding. One buffer holds four sections:
+cache. What one row has in one block is a *segment*. The segments of a panel and block are sorted
+into *buckets* of equal length, so every loop repeats its count and branches are predicted. Within a
+bucket, a group of rows is summed at once, with its entries interleaved: sliced ELLPACK, without
+the padding. One buffer holds four sections:
 
-    runs      a `Run` of 64-bit words for each run
-    rows      each piece's row in its panel, in 16 bits
+    buckets   a `BucketHeader` for each
+    rows      each segment's row in its panel, in 16 bits
     indices   each entry's row in the block of B, in 16 bits if that is enough
     values    in the type of the sums
 
-The entries of pieces that go side by side are interleaved. Between blocks, sums wait in scratch.
+Between blocks, a panel's partial sums wait in scratch. The carries of long rows follow them.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import ClassVar
 
 from ...isa.assembler import Assembler
 from ...isa.operands import Gpr, Mem
 from ...isa.program import Program
 from ..target import CACHE_LINE, ceil_div, round_up
-from . import strip as strips
-from .strip import Strip, Strips, row_address
-from .sums import Entries, Row, load_index, load_row, new_row, store_row
+from .strip import Strip, StripLoop, row_address
+from .sums import (
+    EntryCursor,
+    Row,
+    add_to_total,
+    clear_rows,
+    load_index,
+    load_row,
+    new_row,
+    store_row,
+    zero_row,
+)
 
-ROW_BYTES = 2
+ROW_NUMBER_BYTES = 2
 ROWS_AHEAD = 8  # how far the prefetches run ahead. The sections are padded for them.
 ENTRIES_AHEAD = 24
 MANY_BLOCKS = 9
 
 
-class Kind(IntEnum):
-    SHARED = 0  # `height` rows with the same indices, which are stored once
-    SEPARATE = 1  # `height` rows of the same length
+class GroupKind(IntEnum):
+    SHARED = 0  # `group_rows` rows with the same indices, which are stored once
+    SEPARATE = 1  # `group_rows` rows of the same length
     SINGLE = 2
+    LONG = 3  # a single row that has so many entries, in all blocks together, that its sum is compensated
+    CLEAR = 4  # zeroes the panel's `LENGTH` rows, and comes first. Then its empty rows need no segments.
 
 
-class Run(IntEnum):
+class BucketHeader(IntEnum):
+    """The offsets of its 64-bit words."""
+
     KIND = 0
     LENGTH = 8
     COUNT = 16  # of groups of rows
-    CONTINUES = 24  # whether the rows had a piece in an earlier block
+    CONTINUES = 24  # whether the rows had a segment in an earlier block
     ENDS = 32  # whether they have none in a later one
     FIRST_K = 40  # of the block
     FIRST_ROW = 48  # of the panel
-    FINISHED = 56  # in the panel's last run, its number of rows; otherwise 0
+    FINISHED = 56  # in the panel's last bucket, its number of rows; otherwise 0
     BYTES = 64
 
 
-class Word(IntEnum):
-    """The task's own words: where its part of each section starts, where its runs end, and K."""
+class StreamTask(IntEnum):
+    """The task's own words: where its part of each section starts, where its buckets end, and K."""
 
-    RUNS = 0
+    BUCKETS = 0
     ROWS = 1
     INDICES = 2
     VALUES = 3
@@ -60,20 +75,23 @@ class Word(IntEnum):
 
 
 @dataclass(frozen=True)
-class Stream:
+class StreamKernel:
+    loop: StripLoop
     index_size: int
-    kinds: tuple[Kind, ...]  # that occur
+    kinds: tuple[GroupKind, ...]  # that occur
     blocks: int  # of B's strip, counted up to MANY_BLOCKS
     prefetches_b: bool
     prefetches_out: bool
+    buffers: ClassVar[tuple[str, ...]] = ("laid_out",)
 
     @property
     def is_split(self) -> bool:
         return self.blocks > 1
 
-
-def generate(plan: Strips, stream: Stream) -> Program:
-    return strips.generate("stream", plan, 1, lambda strip: _Body(strip, stream).runs())
+    def generate(self) -> Program:
+        return self.loop.generate(
+            "stream", len(self.buffers), lambda strip: _StreamWriter(strip, self).buckets()
+        )
 
 
 def _prefetch(asm: Assembler, instruction: str, start: Mem, size: int) -> None:
@@ -81,100 +99,130 @@ def _prefetch(asm: Assembler, instruction: str, start: Mem, size: int) -> None:
         asm.emit(instruction, start + offset)
 
 
-class _Body:
-    def __init__(self, strip: Strip, stream: Stream) -> None:
-        self.strip, self.stream, self.asm = strip, stream, strip.asm
-        self.run, self.rows, indices, values = map(self._section, list(Word)[: Word.END])
-        self.entries = Entries(strip, indices, stream.index_size, values, strip.vec.type)
-        self.looks_ahead = stream.is_split and strip.strips.b.rows_are_dense
+class _StreamWriter:
+    def __init__(self, strip: Strip, kernel: StreamKernel) -> None:
+        self.strip, self.kernel, self.asm = strip, kernel, strip.asm
+        self.bucket, self.rows, indices, values = map(self._section, list(StreamTask)[: StreamTask.END])
+        self.entries = EntryCursor(strip, indices, kernel.index_size, values, strip.vec.type)
+        self.prefetches_next_block = kernel.is_split and strip.loop.b.rows_are_dense
         self.next_block, self.rows_to_fetch = strip.asm.slot(), strip.asm.slot()
-        # Each block but the last prefetches a stretch of the result's rows, for the last to find in L2.
+        # Each block but the last prefetches one chunk of every result row, for the last to find in L2.
         self.row_bytes = strip.columns * strip.vec.type.size
-        self.stretch = round_up(ceil_div(self.row_bytes, max(1, stream.blocks - 1)), CACHE_LINE)
-        self.stretch_start = strip.asm.slot(0)
+        self.out_chunk = round_up(ceil_div(self.row_bytes, max(1, kernel.blocks - 1)), CACHE_LINE)
+        self.out_offset = strip.asm.slot(0)
 
-    def _section(self, word: Word) -> Gpr:
+    def _section(self, word: StreamTask) -> Gpr:
         pointer = self.asm.gpr(self.strip.a[0])
         self.asm.add(pointer, self.strip.word(word))
         return pointer
 
-    def runs(self) -> None:
-        asm, strip, run = self.asm, self.strip, self.run
+    def buckets(self) -> None:
+        asm, strip, bucket = self.asm, self.strip, self.bucket
         end, packed = asm.slot(strip.a[0]), asm.slot(-1)
-        asm.advance(end, strip.word(Word.END))
-        if not self.stream.is_split:
+        asm.advance(end, strip.word(StreamTask.END))
+        if not self.kernel.is_split:
             strip.pack(0)
-        with asm.while_(run, "b", end):
-            if self.stream.is_split:
+        with asm.while_(bucket, "b", end):
+            if self.kernel.is_split:
                 self._change_block(packed)
             with asm.scope():
-                out = strip.out_row(run + Run.FIRST_ROW) if strip.strips.is_plain else None
-                for kind in self.stream.kinds:
-                    asm.comment(f"a run of {kind.name.lower()} rows")
-                    with asm.when(run + Run.KIND, "e", int(kind)), asm.loop(run + Run.COUNT):
-                        self._group(kind, out)
-            if not strip.strips.is_plain:
-                with asm.when(run + Run.FINISHED, "ne", 0):
-                    strip.finish(run + Run.FIRST_ROW, run + Run.FINISHED)
-            asm.add(run, int(Run.BYTES))
+                out = strip.out_row(bucket + BucketHeader.FIRST_ROW) if strip.loop.is_plain else None
+                for kind in self.kernel.kinds:
+                    asm.comment(f"a bucket of {kind.name.lower()} rows")
+                    with asm.when(bucket + BucketHeader.KIND, "e", int(kind)):
+                        self._bucket(kind, out)
+            if not strip.loop.is_plain:
+                with asm.when(bucket + BucketHeader.FINISHED, "ne", 0):
+                    strip.finish(bucket + BucketHeader.FIRST_ROW, bucket + BucketHeader.FINISHED)
+            asm.add(bucket, int(BucketHeader.BYTES))
 
     def _change_block(self, packed: Mem) -> None:
         asm, strip, depth = self.asm, self.strip, self.strip.blocking.depth
         with asm.scope():
-            first = asm.gpr(self.run + Run.FIRST_K)
+            first = asm.gpr(self.bucket + BucketHeader.FIRST_K)
             with asm.when(first, "ne", packed):
                 asm.mov(packed, first)
                 strip.pack(first)
-                if self.stream.prefetches_out:
-                    asm.add(self.stretch_start, self.stretch)
-                    with asm.when(self.stretch_start, "ae", self.row_bytes):
-                        asm.mov(self.stretch_start, 0)
-                if self.looks_ahead:
+                if self.kernel.prefetches_out:
+                    asm.add(self.out_offset, self.out_chunk)
+                    with asm.when(self.out_offset, "ae", self.row_bytes):
+                        asm.mov(self.out_offset, 0)
+                if self.prefetches_next_block:
                     asm.add(first, depth)
-                    asm.mov(self.next_block, strip.row_of(strip.b, first, strip.strips.b))
-                    with asm.when(first, "ae", strip.word(Word.K)):
+                    asm.mov(self.next_block, strip.row_of(strip.b, first, strip.loop.b))
+                    with asm.when(first, "ae", strip.word(StreamTask.K)):
                         asm.copy(self.next_block, strip.b)
-                        asm.advance(self.next_block, strip.strips.strides[0])
+                        asm.advance(self.next_block, strip.loop.strides[0])
                     asm.mov(self.rows_to_fetch, depth)
 
     def _row(self, place: int) -> Gpr:
         row = self.asm.gpr()
-        load_index(self.asm, row, self.rows + place * ROW_BYTES, ROW_BYTES)
+        load_index(self.asm, row, self.rows + place * ROW_NUMBER_BYTES, ROW_NUMBER_BYTES)
         return row
 
     def _in_out(self, out: Gpr, place: int) -> Mem:
-        stride = self.strip.strips.epilogue.out.row_stride
+        stride = self.strip.loop.out.row_stride
         return row_address(self.asm, out, self._row(place), stride, len(self.strip.counts))
 
-    def _group(self, kind: Kind, out: Gpr | None) -> None:
-        asm, strip, entries, run = self.asm, self.strip, self.entries, self.run
-        sums = [new_row(strip) for _ in range(1 if kind is Kind.SINGLE else strip.blocking.height)]
-        if self.stream.is_split:
-            with asm.when(run + Run.CONTINUES, "ne", 0):
+    def _bucket(self, kind: GroupKind, out: Gpr | None) -> None:
+        strip, length = self.strip, self.bucket + BucketHeader.LENGTH
+        if kind is not GroupKind.CLEAR:
+            with self.asm.loop(self.bucket + BucketHeader.COUNT):
+                self._store_group(self._sum_group(kind), out)
+            return
+        if out:
+            clear_rows(strip, out + 0, length, strip.loop.out.row_stride, is_padded=False)
+        else:
+            clear_rows(strip, strip.sums, length, strip.blocking.pitch, is_padded=True)
+        self.asm.add(self.rows, ROW_NUMBER_BYTES)
+
+    def _sum_group(self, kind: GroupKind) -> list[Row]:
+        asm, strip, entries, length = self.asm, self.strip, self.entries, self.bucket + BucketHeader.LENGTH
+        is_long = kind is GroupKind.LONG
+        is_single = is_long or kind is GroupKind.SINGLE
+        sums = [new_row(strip) for _ in range(1 if is_single else strip.blocking.group_rows)]
+        if self.kernel.is_split and not is_long:
+            with asm.when(self.bucket + BucketHeader.CONTINUES, "ne", 0):
                 for place, row in enumerate(sums):
                     with asm.scope():
                         load_row(strip, row, strip.sums_of(self._row(place)))
-        if self.looks_ahead:
+        if self.prefetches_next_block:
             self._prefetch_next_block()
         with asm.scope():
-            if kind is Kind.SINGLE:
-                entries.whole_row(sums[0], asm.gpr(run + Run.LENGTH))
+            if is_single:
+                entries.whole_row(sums[0], asm.gpr(length), is_compensated=is_long)
             else:
-                with asm.when(run + Run.LENGTH, "ne", 0), asm.loop(run + Run.LENGTH):
-                    self._prefetch_b(1 if kind is Kind.SHARED else len(sums))
-                    (entries.shared_step if kind is Kind.SHARED else entries.separate_step)(sums)
-        if out and self.stream.is_split:
+                with asm.when(length, "ne", 0), asm.loop(length):
+                    self._prefetch_b(1 if kind is GroupKind.SHARED else len(sums))
+                    (entries.shared_step if kind is GroupKind.SHARED else entries.separate_step)(sums)
+        if self.kernel.is_split and is_long:
+            self._add_earlier_blocks(sums[0])
+        return sums
+
+    def _add_earlier_blocks(self, row: Row) -> None:
+        asm, strip = self.asm, self.strip
+        with asm.scope():
+            total = strip.sums_of(self._row(0))
+            carry = total + strip.blocking.panel * strip.blocking.pitch
+            with asm.when(self.bucket + BucketHeader.CONTINUES, "e", 0):
+                zero_row(strip, total)
+                zero_row(strip, carry)
+            add_to_total(strip, row, total, carry)
+
+    def _store_group(self, sums: list[Row], out: Gpr | None) -> None:
+        asm, bucket = self.asm, self.bucket
+        if out and self.kernel.is_split:
             waits, done = asm.label("waits"), asm.label("stored")
-            asm.jump_if(run + Run.ENDS, "e", 0, waits)
+            asm.jump_if(bucket + BucketHeader.ENDS, "e", 0, waits)
             self._store(sums, out)
             asm.jump(done)
             asm.place(waits)
             self._store(sums, None)
-            self._prefetch_stretch(out, len(sums))
+            self._prefetch_out_chunk(out, len(sums))
             asm.place(done)
         else:
             self._store(sums, out)
-        asm.add(self.rows, len(sums) * ROW_BYTES)
+        asm.add(self.rows, len(sums) * ROW_NUMBER_BYTES)
 
     def _store(self, sums: list[Row], out: Gpr | None) -> None:
         asm, strip = self.asm, self.strip
@@ -182,29 +230,29 @@ class _Body:
             with asm.scope():
                 target = self._in_out(out, place) if out else strip.sums_of(self._row(place))
                 store_row(strip, target, row, is_padded=not out)
-            if out and self.stream.prefetches_out:
+            if out and self.kernel.prefetches_out:
                 with asm.scope():
                     _prefetch(asm, "prefetchw", self._in_out(out, place + ROWS_AHEAD), self.row_bytes)
 
-    def _prefetch_stretch(self, out: Gpr, rows: int) -> None:
+    def _prefetch_out_chunk(self, out: Gpr, rows: int) -> None:
         asm = self.asm
-        if self.stream.prefetches_out:
+        if self.kernel.prefetches_out:
             with asm.scope():
-                start = asm.gpr(self.stretch_start)
+                start = asm.gpr(self.out_offset)
                 asm.add(start, out)
                 for place in range(rows):
                     with asm.scope():
-                        _prefetch(asm, "prefetcht1", self._in_out(start, place), self.stretch)
+                        _prefetch(asm, "prefetcht1", self._in_out(start, place), self.out_chunk)
 
     def _prefetch_b(self, entries: int) -> None:
-        for place in range(entries if self.stream.prefetches_b else 0):
+        for place in range(entries if self.kernel.prefetches_b else 0):
             with self.asm.scope():
                 row = self.entries.b_row(self.entries.index(ENTRIES_AHEAD + place))
                 _prefetch(self.asm, "prefetcht0", row, self.strip.columns * self.strip.source.type.size)
 
     def _prefetch_next_block(self) -> None:
         """One of its rows for each group, so that packing finds it in L2."""
-        asm, b = self.asm, self.strip.strips.b
+        asm, b = self.asm, self.strip.loop.b
         with asm.when(self.rows_to_fetch, "ne", 0):
             _prefetch(asm, "prefetcht1", asm.gpr(self.next_block) + 0, self.strip.columns * b.type.size)
             asm.advance(self.next_block, b.row_stride)

@@ -10,7 +10,7 @@ panel of sums. Both have rows of `pitch` bytes, in the type of the sums.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from ...isa.assembler import Assembler
@@ -18,41 +18,54 @@ from ...isa.operands import Gpr, Mem
 from ...isa.program import Program
 from ...isa.shuffle import interleave
 from ...isa.vector import Vectors
-from ..epilogue import Epilogue, Matrix
+from ..epilogue import Epilogue, Matrix, Strides
+from ..expr.node import Expr
 from ..nest import Axis, Cursors, Nest, Span, fork, repeat, step, task_record
 from ..pack import Packing, pack_panel
 from ..target import PAGE, ceil_div, round_up
-from .problem import Blocking, Problem
+from .problem import SparseBlocking, SparseProblem
 
 _WHOLE_STRIPS, _HAS_TAIL, _OWN_WORDS = range(3)
 
 
 @dataclass(frozen=True)
-class Strips:
-    """All that the code depends on. The numbers of rows, entries and strips are only in the tasks."""
+class StripLoop:
+    """The loop over strips. The numbers of rows, entries and strips are only in the tasks."""
 
-    blocking: Blocking
+    blocking: SparseBlocking
     tail: int  # columns in the last strip, if they are fewer
-    b: Matrix
-    epilogue: Epilogue
+    matrices: tuple[Strides, ...]  # as in the problem
+    expr: Expr | None
     rank: int
 
     @classmethod
-    def of(cls, problem: Problem, blocking: Blocking) -> Strips:
-        return cls(blocking, problem.n % blocking.width, problem.b, problem.epilogue, len(problem.batch))
+    def of(cls, problem: SparseProblem, blocking: SparseBlocking) -> StripLoop:
+        return cls(blocking, problem.n % blocking.width, problem.matrices, problem.expr, len(problem.batch))
+
+    @property
+    def b(self) -> Strides:
+        return self.matrices[0]
+
+    @property
+    def out(self) -> Strides:
+        return self.matrices[-1]
+
+    @property
+    def epilogue(self) -> Epilogue:
+        *arrays, out = (Matrix(*matrix) for matrix in self.matrices[1:])
+        return Epilogue(self.expr, tuple(arrays), out)
 
     @property
     def strides(self) -> tuple[int, ...]:
         """From one strip to the next, in each dense buffer."""
-        return tuple(self.blocking.width * m.column_stride for m in (self.b, *self.epilogue.matrices))
+        return tuple(self.blocking.width * matrix.column_stride for matrix in self.matrices)
 
     @property
     def is_plain(self) -> bool:
         """Whether the sums are the result as they are."""
-        out = self.epilogue.out
-        return not self.epilogue.chain and out.type is self.blocking.sums and out.rows_are_dense
+        return not self.expr and self.out.type is self.blocking.sums and self.out.rows_are_dense
 
-    def task(self, problem: Problem, buffers: int, box: Sequence[range], *own: int) -> list[int]:
+    def task(self, problem: SparseProblem, buffers: int, box: Sequence[range], *own: int) -> list[int]:
         """`box` is a range of each batch axis and then of strips. A has so many `buffers`."""
         *batch, strips = box
         whole, fixed = problem.n // self.blocking.width, (0,) * buffers
@@ -62,29 +75,28 @@ class Strips:
             origin, axes, batch, min(strips.stop, whole) - strips.start, strips.stop > whole, *own
         )
 
+    def generate(self, name: str, buffers: int, body: Callable[[Strip], None]) -> Program:
+        """A whole kernel, in which `body` writes the products of one strip. A has so many `buffers`."""
+        level, width = self.blocking.level, self.blocking.width
+        asm = Assembler(level, f"sparse_{name}_{self.blocking.sums.name}_{level.name}_n{width}")
+        strides = (0,) * buffers + self.strides
+        nest = Nest(asm, len(strides), self.rank)
+        whole_strips = nest.word(_WHOLE_STRIPS)
 
-def generate(name: str, strips: Strips, buffers: int, body: Callable[[Strip], None]) -> Program:
-    blocking = strips.blocking
-    asm = Assembler(
-        blocking.level, f"sparse_{name}_{blocking.sums.name}_{blocking.level.name}_n{blocking.width}"
-    )
-    strides = (0,) * buffers + strips.strides
-    nest = Nest(asm, len(strides), strips.rank)
+        def strip(columns: int) -> None:
+            asm.comment(f"a strip of {columns} column{'s' * (columns > 1)}")
+            with asm.scope():
+                body(Strip(asm, nest, self, columns, at[:buffers], at[buffers:]))
 
-    def strip(columns: int) -> None:
-        asm.comment(f"a strip of {columns} column{'s' * (columns > 1)}")
-        with asm.scope():
-            body(Strip(asm, nest, strips, columns, at[:buffers], at[buffers:]))
-
-    with nest.axes() as start:
-        at = fork(asm, start, strides)
-        with asm.when(nest.word(_WHOLE_STRIPS), "g", 0), asm.loop(nest.word(_WHOLE_STRIPS), inner=False):
-            strip(blocking.width)
-            step(asm, at, strides)
-        if strips.tail:
-            with asm.when(nest.word(_HAS_TAIL), "ne", 0):
-                strip(strips.tail)
-    return asm.finish()
+        with nest.axes() as start:
+            at = fork(asm, start, strides)
+            with asm.when(whole_strips, "g", 0), asm.loop(whole_strips, inner=False):
+                strip(width)
+                step(asm, at, strides)
+            if self.tail:
+                with asm.when(nest.word(_HAS_TAIL), "ne", 0):
+                    strip(self.tail)
+        return asm.finish()
 
 
 def multiply(asm: Assembler, register: Gpr, factor: int) -> None:
@@ -94,6 +106,14 @@ def multiply(asm: Assembler, register: Gpr, factor: int) -> None:
         asm.imul(register, source)
     elif factor != 1:
         asm.imul(register, register, factor)
+
+
+def element_address(asm: Assembler, base: Mem, index: Gpr | Mem | int, stride: int) -> Gpr:
+    """`base + index * stride`, in a new register."""
+    pointer = asm.gpr(index)
+    multiply(asm, pointer, stride)
+    asm.add(pointer, base)
+    return pointer
 
 
 def row_address(asm: Assembler, base: Gpr, row: Gpr, stride: int, uses: int) -> Mem:
@@ -108,17 +128,19 @@ def row_address(asm: Assembler, base: Gpr, row: Gpr, stride: int, uses: int) -> 
 
 
 class Strip:
+    """Writes the code for one strip of `columns` columns: addresses, packing and the epilogue."""
+
     def __init__(
-        self, asm: Assembler, nest: Nest, strips: Strips, columns: int, a: Cursors, dense: Cursors
+        self, asm: Assembler, nest: Nest, loop: StripLoop, columns: int, a: Cursors, dense: Cursors
     ) -> None:
-        self.asm, self.strips, self.blocking, self.columns, self.a = asm, strips, strips.blocking, columns, a
+        self.asm, self.loop, self.blocking, self.columns, self.a = asm, loop, loop.blocking, columns, a
         self.vec = vec = Vectors(asm, self.blocking.sums)
         self.counts = [min(vec.lanes, columns - first) for first in range(0, columns, vec.lanes)]
         self._nest, self.b, self._results = nest, dense[0], dense[1:]
         self._sums = round_up(self.blocking.depth * self.blocking.pitch, PAGE)
-        packed = Matrix(vec.type, self.blocking.pitch, vec.type.size)
-        self.source = packed if self.blocking.depth else strips.b  # how the products find B
-        self.rows = asm.gpr(self.b)  # and where
+        packed = Strides(vec.type, self.blocking.pitch, vec.type.size)
+        self.source = packed if self.blocking.depth else loop.b  # the layout in which the products read B
+        self.rows = asm.gpr(self.b)  # and its address
 
     def word(self, index: int) -> Mem:
         """One of the body's own words in the task."""
@@ -135,17 +157,14 @@ class Strip:
         )
 
     def out_row(self, row: Gpr | Mem | int) -> Gpr:
-        return self.row_of(self._results[-1], row, self.strips.epilogue.out)
+        return self.row_of(self._results[-1], row, self.loop.out)
 
-    def row_of(self, cursor: Mem, row: Gpr | Mem | int, matrix: Matrix) -> Gpr:
-        pointer = self.asm.gpr(row)
-        multiply(self.asm, pointer, matrix.row_stride)
-        self.asm.add(pointer, cursor)
-        return pointer
+    def row_of(self, cursor: Mem, row: Gpr | Mem | int, matrix: Strides) -> Gpr:
+        return element_address(self.asm, cursor, row, matrix.row_stride)
 
     def pack(self, first: Gpr | Mem | int) -> None:
         """Points `rows` at a packed block of the strip, from its row `first` on."""
-        asm, b, blocking = self.asm, self.strips.b, self.blocking
+        asm, b, blocking = self.asm, self.loop.b, self.blocking
         if not blocking.depth:
             return
         done = asm.label("packed")
@@ -174,20 +193,20 @@ class Strip:
         asm.place(done)
 
     def _copy(self, at: Cursors, rows: int, every: int) -> None:
-        b, (target, source) = self.strips.b, at
+        b, (target, source) = self.loop.b, at
         packing = Packing(self.vec.type, 1, every * self.blocking.pitch // self.vec.type.size)
-        picked = replace(b, row_stride=every * b.row_stride)
+        picked = Matrix(b.type, every * b.row_stride, b.column_stride)
         pack_panel(self.asm, packing, target, source, picked, self.columns, Span(self.asm, rows))
 
     def finish(self, first: Gpr | Mem | int, count: Gpr | Mem | int) -> None:
         """Takes `count` rows of sums through the epilogue, to the result's rows from `first` on."""
-        asm, vec, epilogue, pitch = self.asm, self.vec, self.strips.epilogue, self.blocking.pitch
+        asm, vec, epilogue, pitch = self.asm, self.vec, self.loop.epilogue, self.blocking.pitch
         asm.comment("finish a panel")
         with asm.scope():
             at, left = tuple(asm.slot() for _ in self._results), asm.slot(count)
             sums, rows = self.rows, asm.slot(self.rows)  # borrowed, as the epilogue needs all the others
             asm.lea(sums, self.sums)
-            for cursor, start, matrix in zip(at, self._results, epilogue.matrices, strict=True):
+            for cursor, start, matrix in zip(at, self._results, self.loop.matrices[1:], strict=True):
                 with asm.scope():
                     asm.mov(cursor, self.row_of(start, first, matrix))
 
@@ -209,14 +228,14 @@ class Strip:
                 walk(vec.lanes, one_vector)
             elif epilogue.out.columns_are_dense and not epilogue.out.rows_are_dense:
                 walk(vec.lanes, partial(self._finish_transposed, sums, at))
-            is_short = epilogue.out.rows_are_dense and all(op.is_light for op in epilogue.chain)
-            walk(1, one_row if is_short else partial(self._across, sums, at, self._finish_vector))
+            by_vectors = partial(self._across, sums, at, self._finish_vector)
+            walk(1, one_row if epilogue.out.rows_are_dense and epilogue.is_light(vec) else by_vectors)
             asm.mov(self.rows, rows)
 
     def _across(self, sums: Gpr, at: Cursors, emit: Callable[[Gpr, Cursors, int], None]) -> None:
         """Loops over the strip's vectors."""
         asm, vec = self.asm, self.vec
-        strides = [vec.lanes * matrix.column_stride for matrix in self.strips.epilogue.matrices]
+        strides = [vec.lanes * matrix.column_stride for matrix in self.loop.epilogue.matrices]
         whole, rest = divmod(self.columns, vec.lanes)
         with asm.scope():
             at = fork(asm, at, strides)
@@ -229,11 +248,11 @@ class Strip:
             asm.sub(sums, ceil_div(self.columns, vec.lanes) * vec.bytes)
 
     def _finish_vector(self, sums: Gpr, at: Cursors, columns: int) -> None:
-        self.strips.epilogue.finish_registers(self.vec, [[self.vec.new(sums + 0)]], columns, at)
+        self.loop.epilogue.finish_registers(self.vec, [[self.vec.new(sums + 0)]], columns, at)
 
     def _finish_transposed(self, sums: Gpr, at: Cursors) -> None:
         """A vector's worth of rows, for a result whose columns are dense."""
-        vec, epilogue = self.vec, self.strips.epilogue.transposed()
+        vec, epilogue = self.vec, self.loop.epilogue.transposed()
 
         def square(sums: Gpr, at: Cursors, columns: int) -> None:
             rows = [vec.new(sums + row * self.blocking.pitch) for row in range(vec.lanes)]

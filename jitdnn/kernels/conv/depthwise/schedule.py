@@ -1,24 +1,25 @@
-"""Chooses the depthwise kernel's tile, the pieces of its filter and its blocks."""
+"""Chooses the depthwise kernel's tile, the chunks of its filter and its blocks."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ....isa.lanewise import LaneUnit, holds
-from ...partition import Box, partition
+from ...spec import Launch
 from ...target import CACHE_LINE, PAGE, Target, ceil_div
-from ..blocks import Block, Blocking, block_bytes, cut, even_parts, image_bytes, is_far_off, record, scaled
+from ..blocks import BlockCutter, scaled
 from ..direct.schedule import estimate
-from ..frame import POINTER
-from ..method import Declined, Implementation, Method, Request
-from ..problem import Extent, Problem, Triple
-from .code import Schedule, generate
+from ..implementation import Declined, Implementation, Notes, Request
+from ..patches import POINTER, PatchLayout, block_bytes, is_far_off
+from ..problem import ConvProblem, Extent, Triple
+from .code import DepthwiseKernel
 from .weights import DepthwisePacking
 
 _MOST_INPUTS = 8  # channels of a group
-_MOST_PRODUCTS, _MOST_POINTERS = 400, 128  # in one piece, which bound the code
+_MOST_PRODUCTS, _MOST_POINTERS = 400, 128  # in one chunk, which bound the code
 _MOST_TAPS = 1 << 14  # which bound the tables
-_WIDEST_PIECE, _TALLEST_TILE = 49, 8
+_LARGEST_CHUNK, _TALLEST_TILE = 49, 8
 _WIDEST_FAR_PATCH = 16  # the pixels of a wider one push each other out of L1 as they arrive
 _MOST_FETCHING_OUTPUTS = 8  # of a tile that waits for memory, since each of its pixels is a stream
 _SPARE_REGISTERS = 2  # for the epilogue
@@ -35,13 +36,13 @@ _FEWEST_VECTORS = 4  # in a block, to spread the cost of its pointers; a staged 
 _STAGED_SHARE = 0.125  # of L2, for a staged block
 
 
-class _Shape(NamedTuple):
+class _DepthwiseShape(NamedTuple):
     cycles: float  # for one tile and one vector of channels
     tile: Triple
-    piece: Triple
+    chunk: Triple
 
 
-def _stages_x(problem: Problem) -> bool:
+def _stages_x(problem: ConvProblem) -> bool:
     """The padding of an image that is read in place is the zero point, in the image's type."""
     return not (problem.x.channels_are_dense and holds(problem.x.type, problem.zero_point))
 
@@ -66,7 +67,7 @@ def _alive(axis: Extent, outputs: int, taps: int) -> int:
     return min(taps, (outputs - 1) * axis.stride // axis.dilation + 1)
 
 
-def _evictions(problem: Problem, target: Target, height: int, width: int) -> int:
+def _evictions(problem: ConvProblem, target: Target, height: int, width: int) -> int:
     """Pixels a power of two apart share few sets of L1. What those cannot hold is gone by the next vector."""
     if _stages_x(problem):
         return 0
@@ -75,23 +76,23 @@ def _evictions(problem: Problem, target: Target, height: int, width: int) -> int
     return max(0, lines - target.l1 // max(math.gcd(problem.x.strides[2], PAGE), CACHE_LINE))
 
 
-def _waits_for_memory(problem: Problem, target: Target) -> bool:
+def _waits_for_memory(problem: ConvProblem, target: Target) -> bool:
     """Whether the images pass L2, and most inputs serve only one output along a row."""
     across = problem.axes[2]
     is_light = across.taps < 2 * across.stride and problem.w.inputs == 1
-    return is_light and image_bytes(problem) > target.l2 and not _stages_x(problem)
+    return is_light and problem.image_bytes > target.l2 and not _stages_x(problem)
 
 
-def _shapes(problem: Problem, target: Target, packing: DepthwisePacking) -> Iterator[_Shape]:
+def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> Iterator[_DepthwiseShape]:
     unit, (_, down, across) = packing.unit, problem.axes
     vectors, permutes = packing.vectors(problem.w), max(packing.rounds, packing.outputs) > 1
     registers = unit.level.vector_registers - unit.temporaries - permutes - 1
     widening = (problem.x.type.size < problem.sums.size) * (not _stages_x(problem)) + bool(problem.zero_point)
-    pieces = [(1, taps) for taps in _divisors(across.taps, _WIDEST_PIECE)[-2:]]
-    pieces += [(taps, across.taps) for taps in _divisors(down.taps, _WIDEST_PIECE // across.taps)[1:]]
+    chunks = [(1, taps) for taps in _divisors(across.taps, _LARGEST_CHUNK)[-2:]]
+    chunks += [(taps, across.taps) for taps in _divisors(down.taps, _LARGEST_CHUNK // across.taps)[1:]]
     is_far = is_far_off(problem, target) and not _stages_x(problem)
     most = _MOST_FETCHING_OUTPUTS if _waits_for_memory(problem, target) else registers + 1 - _SPARE_REGISTERS
-    for rows, columns in pieces:
+    for rows, columns in chunks:
         count = problem.w.tap_count // (rows * columns)
         for height in _even_sizes(down.outputs, _TALLEST_TILE):
             for width in _even_sizes(across.outputs, most // height):
@@ -103,81 +104,71 @@ def _shapes(problem: Problem, target: Target, packing: DepthwisePacking) -> Iter
                 if is_far and width > 1 and _patch(across, width, columns) > _WIDEST_FAR_PATCH:
                     continue
                 operations = products * (1 + unit.temporaries) + patch * (widening + permutes)
-                piece = operations / 2 + patch * _LOAD_CYCLES + rows * columns * _WEIGHT_CYCLES
+                chunk = operations / 2 + patch * _LOAD_CYCLES + rows * columns * _WEIGHT_CYCLES
                 whole = (down.outputs // height * (across.outputs // width)) / (
                     ceil_div(down.outputs, height) * ceil_div(across.outputs, width)
                 )
                 stores = outputs * (whole * _STORE_CYCLES + (1 - whole) * _RAGGED_STORE_CYCLES)
                 pointing = (count * patch * _POINTER_CYCLES + _TILE_OVERHEAD) / vectors
-                cycles = packing.rounds * count * piece + stores + pointing + _TILE_OVERHEAD
+                cycles = packing.rounds * count * chunk + stores + pointing + _TILE_OVERHEAD
                 cycles += _evictions(problem, target, height, width) * _EVICTION_CYCLES
-                yield _Shape(cycles, (1, height, width), (1, rows, columns))
+                yield _DepthwiseShape(cycles, (1, height, width), (1, rows, columns))
 
 
-class _Model:
-    """The blocks and cycles of one shape. A box is images, depth, rows and columns of tiles, and vectors."""
+def _staged_bytes(problem: ConvProblem, packing: DepthwisePacking, pixels: Sequence[int]) -> int:
+    groups = min(_FEWEST_VECTORS * packing.groups, problem.w.groups)
+    inputs, outputs = groups * packing.inputs, groups * packing.outputs
+    return block_bytes(problem, packing.unit.level, [1, *pixels], inputs, outputs, _stages_x(problem))
 
-    def __init__(self, problem: Problem, target: Target, packing: DepthwisePacking, shape: _Shape) -> None:
-        self.problem, self.target, self.packing, self.shape = problem, target, packing, shape
-        tiles = [ceil_div(axis.outputs, size) for axis, size in zip(problem.axes, shape.tile, strict=True)]
-        self.sides = [problem.batch, *tiles, packing.vectors(problem.w)]
+
+def _fits(problem: ConvProblem, target: Target, packing: DepthwisePacking, shape: _DepthwiseShape) -> bool:
+    patch = math.prod(map(_patch, problem.axes, shape.tile, shape.chunk))
+    pointers = patch * problem.w.tap_count // math.prod(shape.chunk)
+    return _staged_bytes(problem, packing, shape.tile) + pointers * POINTER <= target.scratch
+
+
+class _DepthwiseCutter(BlockCutter):
+    """A tile of channels is a vector. Since it holds several groups, the blocks treat them all as one."""
+
+    packing: DepthwisePacking
+
+    def __init__(self, problem: ConvProblem, target: Target, packing: DepthwisePacking) -> None:
+        def cycles(shape: _DepthwiseShape) -> float:
+            return shape.cycles * math.prod(map(ceil_div, (a.outputs for a in problem.axes), shape.tile))
+
+        shapes = sorted(_shapes(problem, target, packing), key=cycles)
+        self.shape = next(shape for shape in shapes if _fits(problem, target, packing, shape))
+        self.packing = packing
+        super().__init__(problem, target, (1, *self.shape.tile), 1, packing.vectors(problem.w))
         self.stagings = _stages_x(problem) + (not problem.out.channels_are_dense)
         room = _WEIGHT_SHARE * (target.l2 if is_far_off(problem, target) else target.l1)
         resident = 0 if self.stagings else int(room) // packing.vector_bytes(problem.w)
-        self.most_vectors = max(resident, _FEWEST_VECTORS)
+        self.most_channel_tiles = max(resident, _FEWEST_VECTORS)
 
-    def _staged_bytes(self, tiles: Sequence[int]) -> int:
-        problem, packing = self.problem, self.packing
-        pixels = tuple(count * size for count, size in zip(tiles, self.shape.tile, strict=True))
-        groups = min(_FEWEST_VECTORS * packing.groups, problem.w.groups)
-        inputs, outputs = groups * packing.inputs, groups * packing.outputs
-        return block_bytes(problem, self.target.level, 1, pixels, inputs, outputs, _stages_x(problem))
+    def largest_block(self, tiles: Sequence[int]) -> list[int]:
+        """Halves the depth, then the height, then the width. A large filter's overlap deserves more room."""
 
-    def fits(self) -> bool:
-        _, *pieces = zip(self.problem.axes, self.shape.tile, self.shape.piece, strict=True)
-        pointers = (
-            math.prod(_patch(*sizes) for sizes in pieces)
-            * self.problem.w.tap_count
-            // math.prod(self.shape.piece)
-        )
-        return self._staged_bytes([1, 1, 1]) + pointers * POINTER <= self.target.scratch
+        def size(counts: Sequence[int]) -> int:
+            return _staged_bytes(self.problem, self.packing, list(map(operator.mul, counts, self.shape.tile)))
 
-    def _block_sides(self, sides: Sequence[int]) -> list[int]:
-        """Halves the depth, then the height, then the width. A large filter's overlap is worth more room."""
-        block = list(sides)
-        room = max(_STAGED_SHARE * self.target.l2, min(2 * self._staged_bytes([1, 1, 1]), self.target.l2))
+        block = list(tiles[1:])
+        room = max(_STAGED_SHARE * self.target.l2, min(2 * size([1, 1, 1]), self.target.l2))
         for axis in range(len(block)) if self.stagings else ():
-            while block[axis] > 1 and self._staged_bytes(block) > room:
+            while block[axis] > 1 and size(block) > room:
                 block[axis] = ceil_div(block[axis], 2)
-        return block
+        return [1, *block]
 
     def cycles(self, sides: Sequence[int]) -> float:
         *box, vectors = sides
-        pixels = math.prod(self.shape.tile)
+        pixels = math.prod(self.tile)
         tile = self.shape.cycles + pixels * self.stagings * _STAGING_CYCLES
         is_split = vectors < self.sides[-1] and not self.stagings
         return math.prod(box) * (vectors * tile + is_split * pixels * _SPLIT_PIXEL_CYCLES)
 
-    def blocks(self, box: Box) -> Iterator[tuple[Block, int]]:
-        """Each with the start of its weights."""
-        (*tiles, all_vectors), w, packing = box, self.problem.w, self.packing
-        most = [1, *self._block_sides([len(side) for side in tiles[1:]])]
-        for vectors in even_parts(all_vectors, self.most_vectors):
-            groups = scaled(vectors, packing.groups, w.groups)
-            inputs, outputs = (scaled(groups, size, w.groups * size) for size in (w.inputs, w.outputs))
-            for block in cut(self.problem, self.shape.tile, tiles, most, inputs, outputs):
-                yield block, vectors.start * packing.vector_bytes(w)
-
-
-def _model(problem: Problem, target: Target, packing: DepthwisePacking) -> _Model | None:
-    def cycles(shape: _Shape) -> float:
-        return shape.cycles * math.prod(map(ceil_div, (axis.outputs for axis in problem.axes), shape.tile))
-
-    models = (
-        _Model(problem, target, packing, shape)
-        for shape in sorted(_shapes(problem, target, packing), key=cycles)
-    )
-    return next((model for model in models if model.fits()), None)
+    def channels(self, tiles: range) -> tuple[range, range, int]:
+        w, groups = self.problem.w, scaled(tiles, self.packing.groups, self.problem.w.groups)
+        inputs, outputs = (scaled(groups, size, w.groups * size) for size in (w.inputs, w.outputs))
+        return inputs, outputs, tiles.start * self.packing.vector_bytes(w)
 
 
 def _accept(request: Request) -> DepthwisePacking | Declined:
@@ -188,36 +179,30 @@ def _accept(request: Request) -> DepthwisePacking | Declined:
     if w.inputs > _MOST_INPUTS or not packing.groups or (w.groups == 1 and w.inputs * w.outputs > 1):
         most = min(_MOST_INPUTS, unit.lanes)
         return Declined(f"it is for several groups, each of at most {most} channels in and {unit.lanes} out")
-    if w.tap_count > _MOST_TAPS or not (model := _model(problem, target, packing)):
+    fitting = (_fits(problem, target, packing, shape) for shape in _shapes(problem, target, packing))
+    if w.tap_count > _MOST_TAPS or not any(fitting):
         return Declined("the filter covers more than fits in scratch")
-    is_half_empty = w.inputs > w.outputs and 2 * packing.groups * w.outputs <= unit.lanes
-    if is_half_empty and (ratio := model.cycles(model.sides) / estimate(request)) > 1:
-        return Declined(f"it is estimated to take {ratio:.1f} times as long as direct")
+    if w.inputs > w.outputs and 2 * packing.groups * w.outputs <= unit.lanes:  # half its lanes are empty
+        cutter = _DepthwiseCutter(problem, target, packing)
+        if (ratio := cutter.cycles(cutter.sides) / estimate(request)) > 1:
+            return Declined(f"it is estimated to take {ratio:.1f} times as long as direct")
     return packing
 
 
-def _method(request: Request, packing: DepthwisePacking, threads: int) -> Method:
+def _lower(request: Request, packing: DepthwisePacking, threads: int) -> tuple[Launch, Notes]:
     problem, _, target, _ = request
-    model = _model(problem, target, packing)
-    assert model
-    shares = [
-        [task for box in share for task in model.blocks(box)]
-        for share in partition(model.sides, threads, model.cycles)
-    ]
-    _, tile, piece = model.shape
-    blocks = [block for share in shares for block, _ in share]
-    blocking = Blocking.of(problem, target, tile, blocks, _stages_x(problem))
+    cutter = _DepthwiseCutter(problem, target, packing)
+    shares, (_, tile, chunk) = cutter.shares(threads), cutter.shape
+    blocks = [block for share in shares for block in share]
+    layout = PatchLayout.of(problem, target, tile, blocks, _stages_x(problem))
 
-    def notes() -> list[str]:
+    def notes() -> Iterator[str]:
         bits, sums = target.level.vector_bytes * 8, problem.sums.numpy_name
-        return [
-            f"unit: {packing.unit.instruction} on {bits}-bit registers, sums in {sums}",
-            f"tile: {tile[1]}x{tile[2]} pixels of {packing.groups} groups, by {piece[1]}x{piece[2]} taps",
-            *blocking.notes(),
-        ]
+        yield f"unit: {packing.unit.instruction} on {bits}-bit registers, sums in {sums}"
+        yield f"tile: {tile[1]}x{tile[2]} pixels of {packing.groups} groups, by {chunk[1]}x{chunk[2]} taps"
+        yield from layout.notes()
 
-    records = [[record(problem, *task) for task in share] for share in shares]
-    return Method(generate, Schedule(blocking, packing, piece), records, model.cycles(model.sides), notes)
+    return cutter.launch(DepthwiseKernel(layout, packing, chunk), shares), notes
 
 
-DEPTHWISE = Implementation("depthwise", _accept, _method)
+DEPTHWISE = Implementation("depthwise", _accept, _lower)

@@ -9,9 +9,10 @@ import math
 from dataclasses import dataclass
 
 from ....isa.lanewise import LaneUnit
-from ...pack import Packer, packer
 from ...reorder.boxes import Dimension, copies, plain
+from ...reorder.schedule import transfer
 from ...target import Target, ceil_div
+from ..implementation import PackingWork
 from ..problem import Filter
 
 
@@ -40,7 +41,7 @@ class DepthwisePacking:
     def size(self, w: Filter) -> int:
         return self.vectors(w) * self.vector_bytes(w)
 
-    def packer(self, w: Filter, target: Target, threads: int) -> Packer:
+    def work(self, w: Filter, target: Target, threads: int) -> PackingWork:
         unit, vector, lane = self.unit, self.unit.level.vector_bytes, self.unit.sum_type.size
         element = unit.weight_type(w.type)
         taps = [math.prod(w.taps[axis + 1 :]) * vector for axis in range(3)]
@@ -51,4 +52,4 @@ class DepthwisePacking:
             Dimension(w.inputs, plain(w.input_stride), rounds),
             *map(Dimension, w.taps, map(plain, w.tap_strides), map(plain, taps)),
         ]
-        return packer((w.type, element), copies(dimensions, element.size), target, threads)
+        return transfer("pack", (w.type, element), copies(dimensions, element.size), [], target, threads)

@@ -5,86 +5,71 @@ evenly spaced, so its tiles are flat: they run through a whole plane of the wind
 the outputs that belong to the margins are never finished.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from ....isa.dot import widening_unit
-from ...nest import Axis, task_record
-from ...partition import SHARED_WEIGHTS_COST, Box, partition
+from ...partition import SHARED_WEIGHTS_COST
+from ...spec import Launch
 from ...target import CACHE_LINE, Target, ceil_div, round_up
-from ..blocks import Staged, even_parts, scaled, staging_bytes
-from ..method import (
-    PACKING_CYCLES_PER_BYTE,
-    Declined,
-    Implementation,
-    Method,
-    Request,
-    overlapped,
-    stays_in_l2,
-)
-from ..problem import Extent, Image, Problem
-from .borders import Body
-from .code import AXES, Schedule, generate
-from .shape import WIDTH, all_axes, can_pad, choose, corrects
+from ..blocks import AXES, HEIGHT, WIDTH, BlockCutter, ConvBlock, scaled
+from ..implementation import Declined, Implementation, Notes, Request
+from ..problem import ConvProblem, Extent
+from ..staging import RowLengths, StagedSums, staging_bytes
+from ..window import InputWindow
+from .borders import BorderClass
+from .code import DirectKernel
+from .tiles import can_pad, choose, unit_zero_point
 from .weights import DirectPacking
-from .window import Window
 
 _BLOCK_SHARE = 1 / 4  # of L2, for a block's window and sums; twice that if the weights only pass through
 _FEWEST_TILES = 8  # in a block, to spread the cost of fetching the weights
 _MOST_COLUMNS = 512  # of a block whose sums are staged
 _BYTES_PER_CYCLE = 16  # of a block's input
+_MOST_OFFSETS = 64  # of a block's window along the width, whose overlaps with the image are worked out
 
 
-class _Block(NamedTuple):
-    groups: range
-    repeats: int  # the task goes on through so many images
-    sides: tuple[range, ...]  # in tiles along the lead axis, and in outputs along the others
-    columns: range
+class _DirectCutter(BlockCutter):
+    """A tile of channels is NR of them."""
 
+    packing: DirectPacking
 
-class _Model:
-    """Blocks and cycles. A box is groups, the four axes, and tiles of columns."""
-
-    def __init__(self, problem: Problem, packing: DirectPacking, target: Target) -> None:
-        self.problem, self.packing, self.target, w = problem, packing, target, problem.w
+    def __init__(self, problem: ConvProblem, target: Target, packing: DirectPacking) -> None:
+        self.packing, w = packing, problem.w
         self.shape = shape = choose(problem, packing, target)
-        self.axes, self.is_flat = all_axes(problem), packing.unit.in_tiles
-        lengths = [
-            shape.tiling.count if i == shape.lead else axis.outputs for i, axis in enumerate(self.axes)
-        ]
-        self.sides = [w.groups, *lengths, ceil_div(w.outputs, shape.nr)]
+        tile = [shape.tiling.start(1) if axis == shape.row_axis else 1 for axis in AXES]
+        super().__init__(problem, target, tile, w.groups, ceil_div(w.outputs, shape.nr))
+        self.most_groups, self.axes, self.is_flat = w.groups, problem.all_axes, packing.is_for_tiles
+        self.is_compensated = shape.is_long(shape.whole_filter)
         self.stages_sums = self.is_flat or shape.is_cut or not problem.out.channels_are_dense
-        is_bounded = self.stages_sums or corrects(problem, packing)
-        self.most_tiles = ceil_div(_MOST_COLUMNS, shape.nr) if is_bounded else self.sides[-1]
-        self.streams = not stays_in_l2(packing.group_bytes(w), target)
-        self.tile_cycles = (
-            shape.cycles(target) * self.axes[shape.lead].outputs / shape.tiling.count / self.sides[-1]
-        )
-        self.largest = self._largest_block()
+        is_bounded = self.stages_sums or unit_zero_point(problem, packing)
+        self.most_channel_tiles = ceil_div(_MOST_COLUMNS, shape.nr) if is_bounded else self.sides[-1]
+        row_cycles = shape.cycles(target) * shape.tiling.axis.outputs
+        self.tile_cycles = row_cycles / shape.tiling.count / self.sides[-1]
+        self.largest = self._shrunk_to_fit()
 
     def _outputs(self, sides: Sequence[int]) -> list[int]:
         """The most that a block has."""
-        return [self.shape.tiling.start(n) if axis == self.shape.lead else n for axis, n in enumerate(sides)]
+        return [len(self.outputs(axis, range(tiles))) for axis, tiles in enumerate(sides)]
 
-    def flat_tiles(self, window: Window, outputs: Sequence[int]) -> int:
+    def flat_tiles(self, window: InputWindow, outputs: Sequence[int]) -> int:
         *_, row, pixel = window.output_strides
-        return ceil_div((outputs[2] - 1) * (row // pixel) + outputs[WIDTH], self.shape.height)
+        return ceil_div((outputs[HEIGHT] - 1) * (row // pixel) + outputs[WIDTH], self.shape.height)
 
-    def sums_box(self, window: Window, outputs: Sequence[int]) -> tuple[int, ...]:
+    def sums_box(self, window: InputWindow, outputs: Sequence[int]) -> tuple[int, ...]:
         """What the tiles of such a block write."""
         if not self.is_flat:
             return tuple(outputs)
-        width = window.output_strides[2] // window.output_strides[WIDTH]
-        return *outputs[:2], ceil_div(self.flat_tiles(window, outputs) * self.shape.height, width), width
+        width = window.output_strides[HEIGHT] // window.output_strides[WIDTH]
+        pixels = self.flat_tiles(window, outputs) * self.shape.height
+        return *outputs[:2], ceil_div(pixels, width), min(width, pixels)
 
     def _bytes(self, sides: Sequence[int]) -> int:
-        outputs, columns = self._outputs(sides), min(self.most_tiles * self.shape.nr, self.problem.w.outputs)
+        outputs, columns = self._outputs(sides), len(self.channels(range(self.most_channel_tiles))[1])
         window = self.shape.window(outputs)
         sums = staging_bytes(self.target.level, self.problem.sums, self.sums_box(window, outputs), columns)
-        return window.size + self.stages_sums * sums
+        return window.size + (self.stages_sums + self.is_compensated) * sums
 
     def _revisited_bytes(self, sides: Sequence[int]) -> int:
         """With channels last, each group and tile of columns comes back to the same pixels' memory."""
@@ -95,7 +80,7 @@ class _Model:
         others = (w.groups - 1) * w.inputs * problem.x.type.size * math.prod(a.stride for a in problem.axes)
         return math.prod(self._outputs(sides)) * (results + others)
 
-    def _largest_block(self) -> list[int]:
+    def _shrunk_to_fit(self) -> list[int]:
         """Shrinks the outermost axes first."""
         block, room = self.sides[1:-1], _BLOCK_SHARE * self.target.l2 * (1 + self.streams)
         fewest = _FEWEST_TILES * (self.shape.height if self.is_flat else 1)
@@ -112,62 +97,46 @@ class _Model:
 
     def cycles(self, sides: Sequence[int]) -> float:
         (groups, *box, tiles), problem = sides, self.problem
-        blocks = math.prod(map(ceil_div, box, self.largest))
         weight_bytes = tiles * self.shape.vectors * self.packing.panel_bytes(problem.w)
-        products = overlapped(math.prod(box) * tiles * self.tile_cycles, weight_bytes, blocks, self.target)
+        products = self.overlapped(
+            math.prod(box) * tiles * self.tile_cycles, weight_bytes, self.block_count(box)
+        )
         if box != self.sides[1:-1] and weight_bytes > self.target.l1:
             products *= SHARED_WEIGHTS_COST
         pixels = math.prod(axis.span(n) for axis, n in zip(self.axes, self._outputs(box), strict=True))
         pixels = min(pixels, math.prod(self._outputs(box)) * problem.w.tap_count)
         reading = pixels * problem.w.inputs * problem.x.type.size / _BYTES_PER_CYCLE
-        return groups * (products + reading * ceil_div(tiles, self.most_tiles))
+        return groups * (products + reading * ceil_div(tiles, self.most_channel_tiles))
 
-    def blocks(self, box: Box) -> Iterator[_Block]:
-        groups, *sides, all_tiles = box
-        parts = [even_parts(side, most) for side, most in zip(sides, self.largest, strict=True)]
-        repeats = 1
-        if self.largest[0] == 1 and self.shape.lead:
-            repeats, parts[0] = len(sides[0]), [sides[0][:1]]
-        for tiles, *block in itertools.product(even_parts(all_tiles, self.most_tiles), *parts):
-            yield _Block(groups, repeats, tuple(block), scaled(tiles, self.shape.nr, self.problem.w.outputs))
+    def largest_block(self, tiles: Sequence[int]) -> list[int]:
+        return self.largest
 
-    def outputs(self, block: _Block) -> list[range]:
-        shape = self.shape
-        return [shape.tiling.outputs(side) if i == shape.lead else side for i, side in enumerate(block.sides)]
+    def outputs(self, axis: int, tiles: range) -> range:
+        return self.shape.tiling.outputs(tiles) if axis == self.shape.row_axis else tiles
 
-    def record(self, block: _Block, counts: Sequence[int]) -> list[int]:
-        problem, packing, w = self.problem, self.packing, self.problem.w
-        outputs = self.outputs(block)
-        firsts = [axis.source(side.start) for axis, side in zip(self.axes, outputs, strict=True)]
+    def channels(self, tiles: range) -> tuple[range, range, int]:
+        w, shape = self.problem.w, self.shape
+        weights_at = tiles.start * shape.vectors * self.packing.panel_bytes(w)
+        return range(w.inputs), scaled(tiles, shape.nr, w.outputs), weights_at
 
-        def start(image: Image, coordinates: Sequence[int], channel: int) -> int:
-            place = sum(c * stride for c, stride in zip(coordinates, image.all_strides, strict=True))
-            return place + channel * image.channel_stride
-
-        corner, column = [side.start for side in outputs], block.columns.start
-        origin = [start(problem.x, firsts, 0), column // packing.unit.columns * packing.panel_bytes(w)]
-        origin += [start(image, corner, column) for image in problem.results]
-        images = problem.x.batch_stride, 0, *(image.batch_stride for image in problem.results)
-        groups = [w.inputs * problem.x.channel_stride, packing.group_bytes(w)]
-        groups += [w.outputs * image.channel_stride for image in problem.results]
-        axes = [Axis(block.repeats, images), Axis(w.groups, tuple(groups))]
-        limits = len(outputs[0]), *(axis.inputs for axis in problem.axes)
-        words = *map(len, outputs), 0, *firsts[1:], *limits, len(block.columns), -corrects(problem, packing)
-        return task_record(origin, axes, [range(block.repeats), block.groups], *words, *counts)
-
-    def staged(self, window: Window, blocks: Sequence[_Block]) -> Window:
-        """With what its code needs to know of the borders."""
-        unit, side, axis = self.packing.unit, window.sides[WIDTH], self.axes[WIDTH]
-        has_spare_channels = self.is_flat and self.problem.w.inputs % unit.depth
-        padding = corrects(self.problem, self.packing) if self.shape.reads_padding() else None
+    def staged(self, window: InputWindow, blocks: Sequence[ConvBlock]) -> InputWindow:
+        """With what its code needs to know of the chunks and the borders."""
+        problem, side, chunk = self.problem, window.sides[WIDTH], self.shape.chunk
+        has_spare_channels = self.is_flat and problem.w.inputs % self.packing.unit.depth
+        padding = 0 if has_spare_channels else None
+        if self.shape.reads_padding():
+            padding = unit_zero_point(problem, self.packing)
+        all_taps = round_up(self.shape.whole_filter[WIDTH], chunk[WIDTH])
+        taps = range(0, all_taps, 1 if side.segments > 1 else chunk[WIDTH])
         widths = frozenset(range(1, CACHE_LINE + 1))
-        if side.segments == 1 and self.shape.piece[WIDTH] * self.packing.joined == axis.taps:
-            firsts = {axis.source(self.outputs(block)[WIDTH].start) for block in blocks}
-            row = replace(axis, outputs=side.length, stride=side.step)
-            widths = frozenset(len(replace(row, before=-first).live_outputs(0)) for first in firsts)
-        return replace(
-            window, padding=0 if padding is None and has_spare_channels else padding, widths=widths
-        )
+        if len(taps) <= _MOST_OFFSETS:
+            rows = (
+                Extent(inputs, side.length, stride=side.step, dilation=side.gap, before=-first)
+                for first, inputs in {list(block.window(problem))[WIDTH] for block in blocks}
+            )
+            widths = frozenset(len(row.live_outputs(tap)) for row in rows for tap in taps)
+        channels = frozenset({chunk[-1], problem.w.inputs % chunk[-1]} - {0})
+        return replace(window, channels=channels, rows=RowLengths(widths), padding=padding)
 
 
 def _accept(request: Request) -> DirectPacking | Declined:
@@ -184,81 +153,75 @@ def _accept(request: Request) -> DirectPacking | Declined:
 def estimate(request: Request) -> float:
     """The cycles on one thread, for other implementations to compare theirs with."""
     problem, unit, target, _ = request
-    packing = DirectPacking.of(problem.w, problem.axes[-1], unit)
-    model = _Model(problem, packing, target)
-    return (
-        model.cycles(model.sides)
-        + (not problem.packs_once) * packing.size(problem.w) * PACKING_CYCLES_PER_BYTE
-    )
+    return _DirectCutter(problem, target, DirectPacking.of(problem.w, problem.axes[-1], unit)).call_cycles()
 
 
-def _method(request: Request, packing: DirectPacking, threads: int) -> Method:
+def _lower(request: Request, packing: DirectPacking, threads: int) -> tuple[Launch, Notes]:
     problem, _, target, _ = request
-    model, unit = _Model(problem, packing, target), packing.unit
-    shape, boxes = model.shape, partition(model.sides, threads, model.cycles)
-    shares = [[block for box in share for block in model.blocks(box)] for share in boxes]
+    cutter, unit = _DirectCutter(problem, target, packing), packing.unit
+    shape, shares = cutter.shape, cutter.shares(threads)
     blocks = [block for share in shares for block in share]
-    sizes = {(*map(len, model.outputs(block)), len(block.columns)) for block in blocks}
+    sizes = {block.sides for block in blocks}
     *outputs, columns = map(max, zip(*sizes, strict=True))
 
     window, why_staged = shape.window(outputs), shape.why_staged()
-    bodies = shape.bodies()[0]
-    if model.is_flat:
-        bodies = [(Body.whole(shape.height, packing.taps(problem.w)[-1]), range(0))]
+    borders = shape.borders()[0]
+    if cutter.is_flat:
+        borders = [(BorderClass.whole(shape.height, packing.taps(problem.w)[-1]), range(0))]
+    zero_point = unit_zero_point(problem, packing)
 
-    def counts(block: _Block) -> list[int]:
-        if model.is_flat:
-            return [model.flat_tiles(window, [len(side) for side in block.sides])]
-        own = block.sides[shape.lead]
-        return [max(0, min(own.stop, tiles.stop) - max(own.start, tiles.start)) for _, tiles in bodies]
+    def own_fields(block: ConvBlock) -> list[int]:
+        if cutter.is_flat:
+            return [-zero_point, cutter.flat_tiles(window, block.sides)]
+        own = block.pixels[shape.row_axis]
+        spans = ((border.height, shape.tiling.outputs(tiles)) for border, tiles in borders)
+        overlaps = (range(max(own.start, span.start), min(own.stop, span.stop), rows) for rows, span in spans)
+        return [-zero_point, *map(len, overlaps)]
 
     # A store of the window may pass its end by a vector, and a flat tile reads on into what follows.
     corrections_at = window.size + 2 * CACHE_LINE if why_staged else 0
-    sums, is_corrected = None, bool(corrects(problem, packing))
-    if model.stages_sums:
-        at = corrections_at + is_corrected * round_up(
-            round_up(columns, shape.nr) * problem.sums.size, CACHE_LINE
-        )
-        sizes.add((*model.sums_box(window, outputs), columns))
-        sums = Staged.of(target.level, problem.sums, at, sizes, problem.results)
-    plan = Schedule(
+    sums, is_corrected = None, bool(zero_point)
+    if cutter.stages_sums:
+        corrections = is_corrected * round_up(round_up(columns, shape.nr) * problem.sums.size, CACHE_LINE)
+        sizes.add((*cutter.sums_box(window, outputs), columns))
+        sums = StagedSums.of(problem, target.level, corrections_at + corrections, sizes)
+    has_tile_for_each_panel = math.prod(outputs) >= shape.vectors * shape.height
+    kernel = DirectKernel(
         packing=packing,
         w=problem.w,
         x=problem.x,
-        axes=tuple(Extent(stride=axis.stride, dilation=axis.dilation) for axis in model.axes),
-        chain=problem.chain,
+        axes=tuple(Extent(stride=axis.stride, dilation=axis.dilation) for axis in cutter.axes),
+        expr=problem.expr,
         results=problem.results,
-        piece=shape.piece,
-        lead=shape.lead,
-        loops=tuple(i for i in AXES[: 2 if model.is_flat else 4] if i != shape.lead and outputs[i] > 1),
-        checks=shape.checks,
-        bodies=tuple(body for body, _ in bodies),
+        chunk=shape.chunk,
+        row_axis=shape.row_axis,
+        loops=tuple(i for i in AXES[: 2 if cutter.is_flat else 4] if i != shape.row_axis and outputs[i] > 1),
+        skipped_axes=shape.skipped_axes,
+        borders=tuple(border for border, _ in borders),
         vectors=shape.vectors,
-        unroll=1 if model.is_flat else 2 if shape.height * shape.vectors >= 16 else 4,
-        prefetches=model.streams
-        and columns > shape.nr
-        and math.prod(outputs) >= shape.vectors * shape.height,
+        unroll=1 if cutter.is_flat else 2 if shape.height * shape.vectors >= 16 else 4,
+        prefetches=cutter.streams and columns > shape.nr and has_tile_for_each_panel,
         corrections_at=corrections_at if is_corrected else None,
-        window=model.staged(window, blocks) if why_staged else None,
+        window=cutter.staged(window, blocks) if why_staged else None,
         sums=sums,
+        is_compensated=cutter.is_compensated,
     )
 
     def notes() -> Iterator[str]:
-        lead = ("images", "depth", "height", "width")[shape.lead]
+        along = ("images", "depth", "height", "width")[shape.row_axis]
         yield f"unit: {unit}"
-        yield f"tile: {shape.height} pixels along the {lead} x {shape.nr} channels"
+        yield f"tile: {shape.height} pixels along the {along} x {shape.nr} channels"
         if packing.joined > 1:
-            yield f"first layer: the channels of {packing.joined} neighbouring pixels are one run of products"
+            yield f"first layer: the channels of {packing.joined} neighbouring pixels are one product"
         box = "x".join(map(str, outputs))
-        yield f"blocks: {box} outputs x {columns} channels, from {shape.piece[-1]} at a time"
+        yield f"blocks: {box} outputs x {columns} channels, from {shape.chunk[-1]} at a time"
         yield f"x: copied, a block at a time, since {why_staged}" if why_staged else "x: read in place"
         if not problem.out.channels_are_dense:
             yield "result: transposed, a block at a time; channels_last=True needs no such pass"
         if is_corrected:
             yield "zero point: corrected with the sums of the weights"
 
-    records = [[model.record(block, counts(block)) for block in share] for share in shares]
-    return Method(generate, plan, records, model.cycles(model.sides), lambda: list(notes()))
+    return cutter.launch(kernel, shares, own_fields), notes
 
 
-DIRECT = Implementation("direct", _accept, _method)
+DIRECT = Implementation("direct", _accept, _lower)

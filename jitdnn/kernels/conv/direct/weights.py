@@ -1,9 +1,9 @@
 """Packs the weights, one register's worth of output channels to a panel.
 
-    packed[group, panel, tap, run] = the panel of the matrix w[output channel, run, tap].T
+    packed[group, panel, tap, k] = the panel of the matrix w[output channel, k, tap].T
 
-A run is what a tile reads from consecutive bytes of the input: the channels of one pixel. In a first
-layer those are too few to fill a step, so a run goes on through all the pixels under a row of the filter.
+Each tap is a product whose K is what a tile reads from consecutive bytes of the input: the channels of one
+pixel. In a first layer those are too few to fill a step, so the taps of a row of the filter are joined.
 """
 
 from __future__ import annotations
@@ -13,10 +13,13 @@ from dataclasses import dataclass, replace
 
 from ....isa.dot import DotUnit, TileUnit
 from ...nest import Axis
-from ...pack import Packer, Packing, packer
+from ...pack import Packing
 from ...reorder.boxes import Dimension, copies, plain
+from ...reorder.schedule import transfer
 from ...target import CACHE_LINE, Target, ceil_div
+from ..implementation import PackingWork
 from ..problem import Extent, Filter
+from ..sums import is_long
 
 _MOST_JOINED = 4096  # taps
 
@@ -24,19 +27,25 @@ _MOST_JOINED = 4096  # taps
 @dataclass(frozen=True)
 class DirectPacking:
     unit: DotUnit
-    channels: int  # of one pixel in a run, with any zeros that the unit needs after them
-    joined: int  # pixels in a run
+    channels: int  # of one pixel, with any zeros that the unit needs after them
+    joined: int  # taps in one product
 
     @classmethod
     def of(cls, w: Filter, width: Extent, unit: DotUnit) -> DirectPacking:
-        is_thin = w.inputs * unit.a_type.size < CACHE_LINE
         can_join = width.dilation == 1 and width.stride <= width.taps <= _MOST_JOINED
-        joined, channels = width.taps if is_thin and can_join else 1, w.inputs
+        packing = cls._fitted(w, width.taps if can_join else 1, unit)
+        # A joined product cannot be cut into chunks.
+        return cls._fitted(w, 1, unit) if is_long(unit.sum_type, packing.k // packing.unit.fold) else packing
+
+    @classmethod
+    def _fitted(cls, w: Filter, taps: int, unit: DotUnit) -> DirectPacking:
+        is_thin = w.inputs * unit.a_type.size < CACHE_LINE
+        joined, channels = taps if is_thin else 1, w.inputs
         if not isinstance(unit, TileUnit):
             while unit.columns >= 2 * w.outputs and 2 * unit.group <= joined * channels:
                 unit = replace(unit, fold=2 * unit.fold)
             return cls(unit, channels, joined)
-        # A tile load has no mask, so a run must end with a step: what follows it may be NaN.
+        # A tile load has no mask, so K must end with a step: what follows it may be NaN.
         while is_thin and joined * channels % (unit.group * ceil_div(joined * channels, unit.depth)):
             channels += 1
         if is_thin:
@@ -49,15 +58,19 @@ class DirectPacking:
         return Packing(self.unit.b_type, self.unit.group, self.unit.columns, self.unit.depth)
 
     @property
-    def run(self) -> int:
+    def is_for_tiles(self) -> bool:
+        return isinstance(self.unit, TileUnit)
+
+    @property
+    def k(self) -> int:
         return self.joined * self.channels
 
     def taps(self, w: Filter) -> tuple[int, ...]:
-        """Along each axis, those that start a run."""
+        """Along each axis, those that start a product."""
         return *w.taps[:2], w.taps[2] // self.joined
 
     def tap_strides(self, w: Filter) -> list[int]:
-        return [math.prod(self.taps(w)[axis + 1 :]) * self.panel.panel_bytes(self.run) for axis in range(3)]
+        return [math.prod(self.taps(w)[axis + 1 :]) * self.panel.panel_bytes(self.k) for axis in range(3)]
 
     def panel_bytes(self, w: Filter) -> int:
         return w.taps[0] * self.tap_strides(w)[0]
@@ -68,7 +81,7 @@ class DirectPacking:
     def size(self, w: Filter) -> int:
         return w.groups * self.group_bytes(w)
 
-    def packer(self, w: Filter, target: Target, threads: int) -> Packer:
+    def work(self, w: Filter, target: Target, threads: int) -> PackingWork:
         """Joined pixels start anywhere in a group of K values, but that repeats every `group` pixels."""
         panel, period = self.panel, self.unit.group
         axes = [
@@ -88,4 +101,4 @@ class DirectPacking:
             boxes += copies(
                 [*common, Dimension.of(pixels), inputs], panel.type.size, (first * w.tap_strides[2], 0)
             )
-        return packer((w.type, panel.type), boxes, target, threads)
+        return transfer("pack", (w.type, panel.type), boxes, [], target, threads)

@@ -16,11 +16,10 @@ from ....isa.operands import Gpr, Vec
 from ....isa.program import Program
 from ....isa.vector import Vectors
 from ...nest import Axis, Nest, each_count, task_record
-from ...pack import Packer
 from ...partition import Box, partition
 from ...target import Target, ceil_div
-from ..blocks import scaled
-from ..method import PACKING_CYCLES_PER_BYTE
+from ..blocks import PACKING_CYCLES_PER_BYTE, scaled
+from ..implementation import PackingWork
 from ..problem import Filter
 from .transforms import TAPS, Combiner, transforms
 
@@ -61,7 +60,7 @@ class WinogradPacking:
     def size(self, w: Filter) -> int:
         return self.start(w, w.groups, 0)
 
-    def packer(self, w: Filter, target: Target, threads: int) -> Packer:
+    def work(self, w: Filter, target: Target, threads: int) -> PackingWork:
         """A task is one panel, and its own word is that panel's output channels."""
         axes = [
             Axis(w.groups, (w.outputs * w.output_stride, self.start(w, 1, 0))),
@@ -76,29 +75,37 @@ class WinogradPacking:
         def cost(sides: Sequence[int]) -> float:
             return math.prod(sides) * self.positions * self.step * PACKING_CYCLES_PER_BYTE
 
-        shares = partition([w.groups, w.inputs, self.panels(w)], threads, cost)
+        shares = partition(sides := [w.groups, w.inputs, self.panels(w)], threads, cost)
         tasks = [[task(box[:2], panel) for box in share for panel in box[2]] for share in shares]
-        return Packer(_generate, (self, w), tasks)
+        return WinogradWeightsKernel(self, w), tasks, cost(sides)
 
-    def transformer(self, w: Filter) -> Program:
-        level = self.unit.level
-        asm = Assembler(level, f"pack_winograd_{level.name}_{w.type.name}_f{self.tile}x3_{self.columns}")
-        vec, nest = Vectors(asm, self.unit.sum_type), Nest(asm, 2, 2)
+
+@dataclass(frozen=True)
+class WinogradWeightsKernel:
+    packing: WinogradPacking
+    w: Filter
+
+    def generate(self) -> Program:
+        packing, w, level = self.packing, self.w, self.packing.unit.level
+        asm = Assembler(
+            level, f"pack_winograd_{level.name}_{w.type.name}_f{packing.tile}x3_{packing.columns}"
+        )
+        vec, nest = Vectors(asm, packing.unit.sum_type), Nest(asm, 2, 2)
         with nest.axes() as at, asm.scope():
             source, target, left = asm.gpr(at[0]), asm.gpr(at[1]), asm.gpr(nest.word(0))
             with asm.while_(left, "g", 0):
                 each_count(
-                    asm, left, [w.outputs], vec.lanes, lambda n: self._transform(vec, w, source, target, n)
+                    asm, left, [w.outputs], vec.lanes, lambda n: self._transform(vec, source, target, n)
                 )
                 asm.advance(source, vec.lanes * w.output_stride)
                 asm.add(target, vec.bytes)
                 asm.sub(left, vec.lanes)
         return asm.finish()
 
-    def _transform(self, vec: Vectors, w: Filter, source: Gpr, target: Gpr, count: int) -> None:
-        asm, (_, down, across) = vec.asm, w.tap_strides
-        halfway = asm.slot(size=self.side * TAPS * vec.bytes)
-        combiner = Combiner(vec, transforms(self.tile).weights)
+    def _transform(self, vec: Vectors, source: Gpr, target: Gpr, count: int) -> None:
+        asm, packing, w, (_, down, across) = vec.asm, self.packing, self.w, self.w.tap_strides
+        halfway = asm.slot(size=packing.side * TAPS * vec.bytes)
+        combiner = Combiner(vec, transforms(packing.tile).weights)
         reading, writing = asm.gpr(source), asm.pointer(halfway)
 
         def load(row: int) -> Vec:
@@ -114,14 +121,9 @@ class WinogradPacking:
             asm.add(writing, vec.bytes)
         asm.lea(reading, halfway)
         asm.mov(writing, target)
-        with asm.loop(self.side):
+        with asm.loop(packing.side):
             for value in combiner.combine([vec.new(reading + tap * vec.bytes) for tap in range(TAPS)]):
                 asm.vmovups(writing + 0, value)
                 asm.release(value)
-                asm.advance(writing, self.position_bytes(w))
+                asm.advance(writing, packing.position_bytes(w))
             asm.add(reading, TAPS * vec.bytes)
-
-
-def _generate(schedule: tuple[WinogradPacking, Filter]) -> Program:
-    packing, w = schedule
-    return packing.transformer(w)

@@ -1,0 +1,95 @@
+"""The operands of `matmul` and `Matmul`, dense or sparse."""
+
+from __future__ import annotations
+
+import numpy.typing as npt
+
+from ...isa.types import F64
+from ...ops.machine import machine
+from ...ops.matmul import MatmulOp, MatrixPacker
+from ...ops.precision import sum_type
+from ...ops.product import Shapes
+from ...ops.run import Call, Constant
+from ...reference.cast import type_of
+from ..arrays import Array, as_operand, is_untyped
+from ..csr import Prepared, is_sparse
+from ..dispatch import deferred
+from ..options import Options
+from .product import bind_product
+
+# Only programs that have sparse operands pay for loading these.
+_bind_sparse = deferred("sparse.product", "bind_sparse")
+_constant_sparse = deferred("sparse.product", "ConstantSparse")
+
+
+def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
+    if is_sparse(a) or is_sparse(b):
+        call: Call = _bind_sparse(options, a, b, out, post_args)
+        return call
+    right: Array | Constant
+    if isinstance(b, Constant):
+        left, right, (b_type, b_shape, _) = as_operand(a, "a", b.layout.type), b, b.layout
+    else:
+        left = as_operand(a, "a", type_of(as_operand(b, "b", F64).dtype) if is_untyped(a) else F64)
+        right = as_operand(b, "b", type_of(left.dtype))
+        b_type, b_shape = type_of(right.dtype), right.shape
+    sum_type(a_type := type_of(left.dtype), b_type)
+    shapes = Shapes.of(left.shape, b_shape)
+    options.check_columns(shapes.n)
+    fields, arrays, result = bind_product(options, a_type, b_type, shapes.result, out, post_args)
+    return Call(MatmulOp(*fields), [left, right, *arrays], result, options.level, options.threads)
+
+
+def bind(
+    a: object, b: object, out: object, post_args: object, dtype: npt.DTypeLike | None, *options: object
+) -> Call:
+    return _bind_parsed(Options.parse(dtype, *options), a, b, out, post_args)
+
+
+def _constant_weights(options: Options, b: Array) -> Constant:
+    """Packs `b` now, for the likeliest type of `a`, if the level runs here."""
+    options.check_columns(b.shape[-1] if b.ndim > 1 else 1)
+    if not machine().generates(level := options.level):
+        return Constant(b)
+    element = type_of(b.dtype)
+    return Constant(
+        b, (MatrixPacker.of(options.precision, level, element, element, b.shape), level, options.threads)
+    )
+
+
+class MatmulConstants:
+    """A prepared primitive's state. It does not refer back to the primitive, which is thus freed at once."""
+
+    def __init__(self, options: Options, a: object, b: object) -> None:
+        self.options = options
+        self._unpacked: Array | None = None  # a dense `b`, as the sparse kernels read it
+        self.given = {name: value for name, value in (("a", a), ("b", b)) if value is not None}
+        for name, value in self.given.items():
+            if is_sparse(value):
+                self.given[name] = _constant_sparse(options, value, name == "a")
+                continue
+            array = as_operand(value, name, F64)
+            if not array.ndim:
+                raise ValueError(f"{name} must have at least one dimension")
+            sum_type(*[type_of(array.dtype)] * 2)
+            if is_untyped(value):  # its type is that of the other operand, which is not known yet
+                self.given[name] = array.tolist()
+            else:
+                self.given[name] = array.copy() if name == "a" else _constant_weights(options, array)
+
+    def arguments(self) -> dict[str, object]:
+        operands = {
+            name: value.plain() if isinstance(value, Constant | Prepared) else value
+            for name, value in self.given.items()
+        }
+        return operands | self.options.keywords()
+
+    def bind(self, *operands: object, out: object = None, post_args: object = None) -> Call:
+        missing = [name for name in "ab" if name not in self.given]
+        if len(operands) != len(missing):
+            wanted = " and ".join(missing) or "no operand"
+            raise TypeError(f"this Matmul is called with {wanted}, but got {len(operands)} operands")
+        both = self.given | dict(zip(missing, operands, strict=True))
+        if is_sparse(both["a"]) and isinstance(weights := both["b"], Constant):
+            self._unpacked = both["b"] = weights.plain() if self._unpacked is None else self._unpacked
+        return _bind_parsed(self.options, both["a"], both["b"], out, post_args)

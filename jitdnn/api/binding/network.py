@@ -1,0 +1,74 @@
+"""The arguments of softmax, layer norm and pooling."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ...isa.types import F64, Type, float_lanes
+from ...ops.network import LayerNormOp, SoftmaxOp
+from ...ops.pooling import PoolOp
+from ...ops.run import Call
+from ..arrays import Array, as_operand, as_real, element_type, result_of
+from ..dispatch import bound
+from ..postops import loadable
+from .geometry import is_channels_last, per_axis
+
+
+def _floats(x: object, function: str) -> tuple[Array, Type]:
+    array = as_operand(x, "x", F64)
+    if (element := element_type(array.dtype, "x")).integer:
+        raise TypeError(f"{function} takes floats, but x is {element.numpy_name}: cast it, as to np.float32")
+    return array, element
+
+
+def softmax(x: object, axis: object, out: object, dtype: Any, *options: object) -> Call:
+    array, element = _floats(x, "softmax")
+    rank = max(array.ndim, 1)
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise ValueError(
+            f"axis must be an integer from {-rank} to {rank - 1} for shape {array.shape}, not {axis!r}"
+        )
+    result, stored = result_of(out, dtype, element)
+    return bound(SoftmaxOp("softmax", stored, (int(axis) % rank,)[: array.ndim]), [array], result, *options)
+
+
+def layer_norm(
+    x: object, weight: object, bias: object, eps: object, out: object, dtype: Any, *options: object
+) -> Call:
+    array, element = _floats(x, "layer_norm")
+    if not isinstance(eps, Real) or not 0 <= float(eps) < math.inf:
+        raise ValueError(f"eps must be a finite number from 0 up, not {eps!r}")
+    given, lanes = {"weight": weight, "bias": bias}, float_lanes(element)
+    sides = {name: loadable(as_real(v, name), lanes, name) for name, v in given.items() if v is not None}
+    rank = max(1, sides["weight"].ndim if "weight" in sides else 1)
+    if not array.ndim:
+        raise ValueError("x must have at least one dimension")
+    for name, side in sides.items():
+        if side.shape != array.shape[-rank:]:
+            raise ValueError(
+                f"{name} has shape {side.shape}, but x of shape {array.shape} needs {array.shape[-rank:]}"
+            )
+    result, stored = result_of(out, dtype, element)
+    steps = tuple("mul" if name == "weight" else "add" for name in sides)
+    op = LayerNormOp("layer_norm", stored, tuple(range(array.ndim))[-rank:], float(eps), steps)
+    return bound(op, [array, *sides.values()], result, *options)
+
+
+def pool(
+    name: str, x: object, kernel: object, stride: object, padding: object, channels_last: object, *rest: Any
+) -> Call:
+    (image, element), (out, dtype, *options) = _floats(x, name), rest
+    if not 1 <= (rank := image.ndim - 2) <= 3:
+        raise ValueError(f"x must have a batch, channels and 1 to 3 spatial axes, not shape {image.shape}")
+    taps, before = per_axis(kernel, "kernel", rank, least=1), per_axis(padding, "padding", rank, least=0)
+    steps = taps if stride is None else per_axis(stride, "stride", rank, least=1)
+    if any(2 * margin > count for margin, count in zip(before, taps, strict=True)):
+        raise ValueError(f"padding {before} must be at most half of kernel {taps}")
+    result, stored = result_of(out, dtype, element)
+    return bound(
+        PoolOp(name, stored, taps, steps, before, is_channels_last(channels_last)), [image], result, *options
+    )

@@ -1,0 +1,1 @@
+"""Sparse operands: their formats, their checking, and the products that take one."""

@@ -1,0 +1,100 @@
+"""The options that every product takes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy.typing as npt
+
+from ..isa.levels import Level
+from ..isa.types import S32, Type
+from ..ops.machine import machine
+from ..ops.precision import Precision
+from .arrays import Array, as_real, converted, named_type
+from .cpu import level_for, positive_threads
+from .postops import PostOp, parse_post_ops
+
+_FPMATH = {name: name for name in ("strict", "bf16", "f16", "any")}
+_ACCUMULATION = {"strict": "strict", "relaxed": "relaxed", "f16": "relaxed", "any": "relaxed"}
+
+
+class Options(NamedTuple):
+    """Everything about a product but its operands, `out` and `post_args`."""
+
+    dtype: Type | None
+    bias: Array | None
+    scale: Array | None
+    zero_point: int | None
+    post_ops: tuple[PostOp, ...]
+    precision: Precision
+    level: Level
+    most_threads: int | None
+    asked: tuple[object, ...]  # fpmath, accumulation and isa as given: the level suits only this CPU
+
+    @classmethod
+    def parse(
+        cls,
+        dtype: npt.DTypeLike | None,
+        bias: object,
+        scale: object,
+        zero_point: object,
+        post_ops: object,
+        fpmath: object,
+        accumulation: object,
+        isa: object,
+        threads: object,
+    ) -> Options:
+        return cls(
+            None if dtype is None else named_type(dtype),
+            None if bias is None else as_real(bias, "bias"),
+            None if scale is None else as_real(scale, "scale"),
+            None if zero_point is None else _zero_point(zero_point),
+            parse_post_ops(post_ops),
+            Precision(
+                _choice(fpmath, "fpmath", _FPMATH), _choice(accumulation, "accumulation", _ACCUMULATION)
+            ),
+            level_for(isa),
+            None if threads is None else positive_threads(threads),
+            (fpmath, accumulation, isa),
+        )
+
+    def keywords(self) -> dict[str, object]:
+        """Plain values that `parse` would turn into these options."""
+        return {
+            "dtype": self.dtype and self.dtype.numpy_name,
+            "bias": self.bias,
+            "scale": self.scale,
+            "zero_point": self.zero_point,
+            "post_ops": [(op.name, *op.parameters) if op.parameters else op.name for op in self.post_ops],
+            **dict(zip(("fpmath", "accumulation", "isa"), self.asked, strict=True)),
+            "threads": self.most_threads,
+        }
+
+    def detached(self) -> Options:
+        """With copies of the caller's arrays, for a prepared primitive."""
+        bias, scale = (None if side is None else side.copy() for side in (self.bias, self.scale))
+        return self._replace(bias=bias, scale=scale)
+
+    @property
+    def threads(self) -> int:
+        return self.most_threads or machine().threads
+
+    def check_columns(self, n: int) -> None:
+        scale = self.scale
+        if scale is not None and scale.size != 1 and not scale.size == scale.shape[-1] == n:
+            raise ValueError(
+                f"scale must be a scalar or one value for each of {n} columns, not shape {scale.shape}"
+            )
+
+
+def _choice(value: object, what: str, meanings: dict[str, str]) -> str:
+    if not isinstance(value, str) or value.lower() not in meanings:
+        raise ValueError(f"{what} must be one of {', '.join(map(repr, meanings))}, not {value!r}")
+    return meanings[value.lower()]
+
+
+def _zero_point(value: object) -> int:
+    array = as_real(value, "zero_point")
+    if array.size != 1:
+        raise ValueError(f"zero_point must be a scalar, not of shape {array.shape}")
+    return int(converted(array, S32, "zero_point").item())

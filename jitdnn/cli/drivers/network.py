@@ -1,0 +1,97 @@
+"""`softmax`, `layer_norm` and pooling. Their rival is the plain formula in numpy."""
+
+import math
+from abc import abstractmethod
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import jitdnn as jd
+from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Operand, Tolerance
+from jitdnn.cli.case import Case, Timed, read_shape
+from jitdnn.cli.drivers.conv import BATCH, CHANNELS_LAST, ImageCase
+
+_LEAST_FLOAT16 = 2.0**-24
+_BYTES_PER_PIXEL = 24  # of the padded images, for the reference and the rival
+
+
+class _NetworkCase(Case):
+    library = "numpy"
+
+    @abstractmethod
+    def formula(self, x: Array) -> object: ...
+
+    def rival(self, expected: Array, *operands: Any) -> Timed:
+        return partial(self.formula, operands[0].astype(self.float_type))
+
+    def tolerance(self, expected: Array, plan: jd.Plan) -> Tolerance:
+        """`error` is for work in float32, and shrinks with float64's last place."""
+        if self.error is None:
+            return Tolerance()
+        scale = 2.0 ** (SIGNIFICAND_BITS["float32"] - SIGNIFICAND_BITS[self.float_type.name])
+        absolute = self.error.absolute * scale + _LEAST_FLOAT16 * (expected.dtype == np.float16)
+        return Tolerance.last_place(expected.dtype, absolute, self.error.relative * scale)
+
+
+class SoftmaxCase(_NetworkCase, primitive="softmax"):
+    grammar = "A problem is a shape, as in 12x128x128."
+    default_batch = "1x1000 12x128x128 64x32000 --axis=1 8x21x64x64"
+    error = Tolerance(relative=1e-5)
+
+    def read(self) -> None:
+        self.result = read_shape(self.descriptor)
+        self.operands = [Operand(self.result, self.read_types(1)[0], bits=24, bound=4.0)]
+
+    def formula(self, x: Array) -> object:
+        powers = np.exp(x - x.max(self.settings.axis, keepdims=True, initial=-np.inf))
+        return powers / powers.sum(self.settings.axis, keepdims=True)
+
+
+class LayerNormCase(_NetworkCase, primitive="layer_norm"):
+    grammar = "A problem is a shape, as in 128x768. A second one, as in 8x64x49:64x49, is the weight's."
+    default_batch = "--weight --bias 1x768 128x768 2048x4096"
+    error = Tolerance(2e-5, 2e-5)
+
+    def read(self) -> None:
+        shape, has_weight, weight = self.descriptor.partition(":")
+        self.result, (dtype,) = read_shape(shape), self.read_types(1)
+        self.operands = [Operand(self.result, dtype)]
+        self._row = Operand(read_shape(weight) if has_weight else self.result[-1:], dtype)
+        if has_weight or self.settings.weight:
+            self.keywords["weight"] = self._row
+        if self.settings.bias:
+            self.keywords["bias"] = self._row
+
+    def formula(self, x: Array) -> object:
+        rows = x.reshape(-1, self._row.size or 1)
+        centred = rows - rows.mean(1, keepdims=True)
+        return centred / np.sqrt(np.square(centred).mean(1, keepdims=True) + 1e-5)
+
+
+class MaxPoolCase(ImageCase, _NetworkCase, primitive="max_pool"):
+    grammar = (
+        "A problem is keys and numbers, as in mb1ic64ih112kh3sh2ph1: batch, channels, then the input, "
+        "output, kernel, stride (1 by default) and padding of d, h and w."
+    )
+    default_batch = "mb1ic64ih112kh3sh2ph1 --channels-last mb1ic64ih112kh3sh2ph1 mb1ic2048ih7kh7"
+    own_flags = CHANNELS_LAST, BATCH
+    bytes_per_result = 40
+    reduction, outside = "max", -np.inf
+
+    def read(self) -> None:
+        self.set_operands(Operand(self.read_layer(is_pooling=True), self.read_types(1)[0]))
+        axes = self.layer.axes
+        self.keywords["kernel"] = tuple(axis.taps for axis in axes)
+        self.keywords["padding"] = tuple(axis.even_padding() for axis in axes)
+        self.operations = math.prod(self.result) * math.prod(self.keywords["kernel"])
+        self.extra_bytes = self.layer.batch * self.padded_size * _BYTES_PER_PIXEL
+
+    def formula(self, x: Array) -> object:
+        reduce, taps = getattr(np, self.reduction), tuple(range(2 - x.ndim, 0))
+        return [reduce(self.windows(image, self.outside), taps) for image in self.channels_first(x)]
+
+
+class AvgPoolCase(MaxPoolCase, primitive="avg_pool"):
+    error = Tolerance(relative=2**-22)
+    reduction, outside = "mean", 0.0

@@ -1,0 +1,1 @@
+"""The one elementwise language: its nodes, its functions, and the way from them to instructions."""

@@ -1,0 +1,195 @@
+"""Writes the instructions of an expression, for one register's worth of elements."""
+
+from __future__ import annotations
+
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ...isa import convert, rounding
+from ...isa.assembler import Assembler
+from ...isa.levels import Level
+from ...isa.operands import Vec
+from ...isa.shuffle import swap
+from ...isa.types import BOOL, F32, F64
+from ...isa.vector import Vectors
+from .legalise import legalised
+from .node import COMPARISONS, Expr, walk
+from .registers import Load, Place, Registers
+
+Sink = Vec | Callable[[Vec], None]  # a register to leave a result in, or code that takes it and may spoil it
+
+_COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "==", "!=", "mul_low_halves"})
+_FUSED = {"fma": "fmadd", "fmsub": "fmsub", "fnmadd": "fnmadd"}
+_SMALLER_MAGNITUDE = 0b1010  # an immediate of vrangeps
+
+
+class _Step(NamedTuple):
+    node: Expr | None  # None hands a result over
+    operands: tuple[Expr, ...]
+    result: int | None  # the index of the result that it makes or hands over
+
+
+def _value(node: Expr) -> Expr:
+    """A bitcast that keeps the lanes' size is only another name for its operand."""
+    while node.op == "bitcast" and node.type.size == node.operands[0].type.size:
+        node = node.operands[0]
+    return node
+
+
+@lru_cache(512)
+def _schedule(roots: tuple[Expr, ...], level: Level) -> tuple[list[_Step], dict[Expr, list[int]]]:
+    """The steps in order, and those at which each value is read, last first."""
+    steps: list[_Step] = []
+    done: set[Expr] = set()
+    for index, root in enumerate(map(_value, legalised(roots, level))):
+        for node in walk([root], done.__contains__):
+            if node.operands and node not in done and _value(node) is node:
+                steps.append(_Step(node, tuple(map(_value, node.operands)), index if node is root else None))
+            done.add(node)
+        steps.append(_Step(None, (root,), index))
+    uses = defaultdict(list)
+    for position in reversed(range(len(steps))):
+        for operand in steps[position].operands:
+            uses[operand].append(position)
+    return steps, dict(uses)
+
+
+def emit(
+    asm: Assembler, results: Sequence[tuple[Expr, Sink]], load: Load, given: Mapping[Expr, Vec] | None = None
+) -> None:
+    """`given` has the reads that are in registers already. Those are used up, unless they are sinks too.
+
+    It needs three registers, counting those, and uses all that are free.
+    """
+    steps, uses = _schedule(tuple(root for root, _ in results), asm.level)
+    with asm.scope():
+        registers = Registers(asm, uses, load, [sink for _, sink in results if isinstance(sink, Vec)])
+        for node, register in (given or {}).items():
+            if node in uses:
+                registers.define(node, register)
+        writer = _Writer(asm, registers)
+        for position, (made, operands, index) in enumerate(steps):
+            registers.begin(operands)
+            sink = None if index is None else results[index][1]
+            if made:
+                is_final = isinstance(sink, Vec) and uses[made] == [position + 1]
+                register = writer.write(made, operands, sink if is_final and isinstance(sink, Vec) else None)
+                registers.define(made, register)
+            elif isinstance(sink, Vec):
+                Vectors(asm, operands[0].type).move(sink, registers.vector(operands[0]))
+            elif sink:
+                value = registers.owned(operands[0])
+                registers.reserve(2, 1)
+                with asm.scope():
+                    sink(value)
+                asm.release(value)
+            registers.end()
+
+
+class _Writer:
+    """One method for each shape of instruction. Only the last operand of any may be in memory."""
+
+    def __init__(self, asm: Assembler, registers: Registers) -> None:
+        self.asm, self.registers = asm, registers
+
+    def write(self, node: Expr, operands: Sequence[Expr], wanted: Vec | None) -> Any:
+        """Returns the register of the result, which is the `wanted` one if that costs nothing."""
+        vec = Vectors(self.asm, node.operands[-1].type)
+        if node.op in _FUSED:
+            return self._fused(vec, _FUSED[node.op], operands, wanted)
+        if node.op in ("convert", "wrap", "bitcast", "fma_to_odd", "join_pairs"):
+            return self._in_place(vec, node, operands)
+        if node.op == "select":  # the blend takes what it chooses last
+            operands = operands[0], operands[2], operands[1]
+        elif node.op in _COMMUTATIVE:
+            operands = sorted(
+                operands, key=lambda each: (self.registers.is_in_memory(each), each.op == "constant")
+            )
+        *first, last = operands
+        sources: list[Place] = [self.registers.register(operand) for operand in first]
+        may_be_in_memory = first and last.type is not BOOL
+        sources.append(self.registers.operand(last) if may_be_in_memory else self.registers.register(last))
+        target = wanted or self.registers.target(node)
+        _instruction(vec, node, target, *sources)
+        return target
+
+    def _fused(self, vec: Vectors, name: str, operands: Sequence[Expr], wanted: Vec | None) -> Vec:
+        """The instruction overwrites one of its operands, and its three forms differ in which."""
+        registers, (a, b, c) = self.registers, operands
+
+        def cost(node: Expr) -> int:
+            return 0 if registers.can_overwrite(node) else 1 if registers.is_in_memory(node) else 2
+
+        a, b = sorted((a, b), key=cost)
+        if wanted and registers.holds(c, wanted):
+            target = wanted
+        elif cost(c) <= cost(a):
+            target = registers.owned(c)
+        else:
+            target = registers.owned(a)
+            if registers.is_in_memory(b) and not registers.is_in_memory(c):
+                vec.binary(f"{name}132", target, registers.vector(c), self._last(b))
+            else:
+                vec.binary(f"{name}213", target, registers.vector(b), self._last(c))
+            return target
+        a, b = sorted((a, b), key=registers.is_in_memory)
+        vec.binary(f"{name}231", target, registers.vector(a), self._last(b))
+        return target
+
+    def _last(self, node: Expr) -> Any:
+        return self.registers.operand(node)
+
+    def _in_place(self, vec: Vectors, node: Expr, operands: Sequence[Expr]) -> Vec:
+        """Sequences of instructions, which spoil their operands and need registers of their own."""
+        asm, registers = self.asm, self.registers
+        *spoilt, value = [registers.owned(operand) for operand in operands]
+        registers.reserve(2, 1)
+        if node.op == "fma_to_odd":
+            rounding.accumulate_to_odd(vec, value, *spoilt)
+        elif node.op == "join_pairs":
+            spoilt, value = [*spoilt, value], asm.vector()
+            rounding.join_pairs(vec, value, *spoilt)
+        elif node.op == "wrap":
+            convert.resize(asm, value, vec.type, node.type.size)
+        elif node.op == "convert" and node.type in (F32, F64) and node.type.size > vec.type.size:
+            wide = vec.of(node.type)
+            convert.widen(wide, value, value.sized(wide.lanes * vec.type.size), vec.type)
+        elif node.op == "convert":
+            convert.narrow(vec, value, node.type)
+        asm.release(*spoilt)
+        return value
+
+
+def _instruction(vec: Vectors, node: Expr, target: Any, *sources: Any) -> None:
+    asm, op = vec.asm, node.op
+    if vec.type is BOOL:
+        asm.emit(f"k{op}q", target, *sources)
+    elif op in COMPARISONS:
+        vec.compare(sources[0], op, sources[1], target)
+    elif op in ("and", "or", "xor"):
+        vec.bitwise(op, target, *sources)
+    elif op == "select":
+        vec.select(target, sources[0], sources[2], sources[1])
+    elif op == "shl":
+        vec.shift_left(target, sources[0], node.value)
+    elif op == "shr":
+        vec.shift_right(target, sources[0], node.value, vec.type.signed)
+    elif op == "sqrt":
+        vec.emit(op, target, *sources)
+    elif op in ("round", "fraction"):
+        vec.emit(
+            "reduce" if op == "fraction" else "rndscale" if vec.evex else op, target, sources[0], node.value
+        )
+    elif op == "abs_min":
+        vec.emit("range", target, *sources, _SMALLER_MAGNITUDE)
+    elif op == "lookup":
+        asm.vpermps(target, sources[0], asm.constant(struct.pack(f"<{vec.lanes}f", *node.value)))
+    elif op == "swap":
+        swap(asm, target, sources[0], node.value)
+    elif op == "mul_low_halves":
+        asm.vpmuludq(target, *sources)
+    else:
+        vec.binary("scalef" if op == "scale" else op, target, *sources)

@@ -1,0 +1,148 @@
+"""The functions of the language, each written in simpler operations. Most are built on e^x:
+
+    e^z = 2^n * e^r,  where n = round(z / ln 2) and r = z - n ln 2, so that |r| <= ln(2) / 2
+
+e^r is a polynomial. 2^n is applied last, so that tails pass through the subnormals correctly. No step
+is an approximate instruction: every CPU gives the same bits.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ...isa.types import EXPONENT_BIAS, F32, F64, FRACTION_BITS
+from .coefficients import EXP, EXP2, GELU, GELU_TANH, TAIL_DENOMINATOR, TAIL_NUMERATOR
+from .node import Expr, apply, at_least, at_most, bits, constant, fma, select
+from .powers import NEAREST, polynomial, rounder, two_to_the
+
+Table = tuple[float, Sequence[Sequence[float]]]
+
+_LN_2 = math.log(2)
+_LN_2_REST = 2.3190468138462996e-17  # what float64 loses of it
+
+# Arguments are clamped to where the function has reached its limit, so infinities need no case of their own.
+_EXP_REACH = {F32: 110.0, F64: 760.0}
+_TANH_REACH = {F32: 10.0, F64: 20.0}
+_GELU_REACH = 39.0
+_GELU_TANH_REACH = 22.0
+
+
+def _sign_bit(x: Expr) -> Expr:
+    return bits(x.type.sign_bit, x.type)
+
+
+def _ln_2(x: Expr) -> tuple[float, float]:
+    """In two parts. The first is short enough that its product with any n is exact."""
+    unit = 2.0 ** -(FRACTION_BITS[x.type] * 3 // 4 - 1)
+    high = round(_LN_2 / unit) * unit
+    return high, _LN_2 - high + _LN_2_REST
+
+
+def _nearest_integer(x: Expr, factor: float) -> Expr:
+    return fma(x, factor, rounder(x.type)) - rounder(x.type)
+
+
+def _reduced(z: Expr) -> tuple[Expr, Expr]:
+    """n and r."""
+    n, (high, low) = _nearest_integer(z, 1 / _LN_2), _ln_2(z)
+    return n, fma(n, -low, fma(n, -high, z))
+
+
+def _exp_in_parts(z: Expr) -> tuple[Expr, Expr]:
+    """e^r and n."""
+    n, r = _reduced(z)
+    return polynomial(r, EXP[z.type]), n
+
+
+def exp(x: Expr) -> Expr:
+    reach = _EXP_REACH[x.type]
+    return apply("scale", *_exp_in_parts(at_most(at_least(x, -reach), reach)))
+
+
+def exp2(x: Expr, is_precise: bool = True) -> Expr:
+    """A result that is to be rounded to a narrower type needs only a short polynomial."""
+    x = apply("scalable", x)
+    power = polynomial(apply("fraction", x, value=NEAREST), EXP2[x.type, is_precise])
+    return apply("scale", power, apply("round", x, value=NEAREST))
+
+
+def tanh(x: Expr) -> Expr:
+    """m / (m + 2), where m = e^(2|x|) - 1 = 2^n (e^r - 1) + (2^n - 1) does not cancel near 0."""
+    a = at_most(abs(x), _TANH_REACH[x.type])
+    n, r = _reduced(a + a)
+    power = two_to_the(n)
+    m = fma(fma(polynomial(r, EXP[x.type][2:]) * r, r, r), power, power - 1)
+    return m / (m + 2) | x & _sign_bit(x)
+
+
+def _minus_magnitude(x: Expr, reach: float) -> Expr:
+    return at_least(x | _sign_bit(x), -reach)
+
+
+def sigmoid(x: Expr) -> Expr:
+    """With e = e^-|x|, which cannot overflow: e / (1 + e) below zero, and 1 / (1 + e) above."""
+    e = apply("scale", *_exp_in_parts(_minus_magnitude(x, _EXP_REACH[x.type])))
+    return select(x > 0, 1, e) / (e + 1)
+
+
+def _times_sigmoid(x: Expr, clamped: Expr, z: Expr) -> Expr:
+    """x / (1 + e^z) above zero, and x e^z / (1 + e^z) below, where `clamped` stands for x. z <= 0."""
+    e, n = _exp_in_parts(z)
+    below = apply("scale", e * clamped, n)  # the product is normal for a while after e^z is not
+    return select(x < 0, below, x) / (apply("scale", e, n) + 1)
+
+
+def silu(x: Expr) -> Expr:
+    clamped = _minus_magnitude(x, _EXP_REACH[x.type])
+    return _times_sigmoid(x, clamped, clamped)
+
+
+def _piecewise(x: Expr, key: Expr, polynomials: Sequence[Sequence[float]]) -> Expr:
+    """One of 16 polynomials: one for each quarter of an octave as `key` runs from 1 to 16."""
+    index, first = key >> FRACTION_BITS[key.type] - 2, EXPONENT_BIAS[key.type] << 2
+    by_index = [polynomials[(piece - first) % 16] for piece in range(16)]
+    return polynomial(x, [apply("lookup", index, value=column) for column in zip(*by_index, strict=True)])
+
+
+def _gelu_from_table(x: Expr, table: Table) -> Expr:
+    """x F(x) = max(x, 0) - a F(-a), where a = |x| and F is a symmetric distribution function.
+
+    log2 F(-a) is nearly a parabola, so a cubic on each of a few pieces follows it far into the tail.
+    The last piece gives zero, and starts just before F(-a) is subnormal, which would be very slow.
+    """
+    factor, cubics = table
+    a = apply("abs_min", x, 14 / factor)  # a NaN lives on in x
+    tail = apply("normal_exp2", _piecewise(a, fma(a, factor, 1), cubics))
+    return fma(-a, tail, at_least(x, _sign_bit(x)))
+
+
+def gelu_tanh(x: Expr) -> Expr:
+    """x (1 + tanh(z / 2)) / 2 = x * sigmoid(z), where z = sqrt(8 / pi) (x + 0.044715 x^3)."""
+    if x.type in GELU_TANH:
+        return _gelu_from_table(x, GELU_TANH[x.type])
+    clamped = _minus_magnitude(x, _GELU_TANH_REACH)
+    slope = polynomial(clamped * clamped, [math.sqrt(8 / math.pi) * factor for factor in (1, 0.044715)])
+    return _times_sigmoid(x, clamped, slope * clamped)
+
+
+def gelu(x: Expr) -> Expr:
+    """x Phi(x) = max(x, 0) - a Phi(-a), where a = |x| and Phi(-a) = e^(-a^2 / 2) P(a) / Q(a)."""
+    if x.type in GELU:
+        return _gelu_from_table(x, GELU[x.type])
+    a, (high, low) = apply("abs_min", x, _GELU_REACH), _ln_2(x)  # a NaN lives on in x
+    # Here r is -2 times the usual one. The fused a * a cancels against n ln 2 before it is rounded.
+    n = _nearest_integer(a * a, -0.5 / _LN_2)
+    r = fma(n, 2 * low, fma(a, a, n * (2 * high)))
+    e = polynomial(r, [coefficient * (-0.5) ** k for k, coefficient in enumerate(EXP[x.type])])
+    ratio = polynomial(a, TAIL_NUMERATOR) * a / polynomial(a, TAIL_DENOMINATOR)
+    return fma(-ratio, apply("scale", e, n), at_least(x, _sign_bit(x)))
+
+
+def hardswish(x: Expr) -> Expr:
+    """x * clip(x + 3, 0, 6) / 6. Raising x itself to -3 also keeps -inf * 0 away."""
+    x = at_least(x, -3)
+    return x * apply("min", (x + 3) * (1 / 6), constant(1, x.type))
+
+
+FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    function.__name__: function for function in (exp, exp2, tanh, sigmoid, silu, gelu, gelu_tanh, hardswish)
+}

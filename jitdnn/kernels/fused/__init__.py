@@ -1,0 +1,1 @@
+"""The loop around any expression: elementwise functions, softmax, normalisation and pooling."""

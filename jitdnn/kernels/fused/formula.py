@@ -1,0 +1,55 @@
+"""What a fused loop computes, and the words that its code and its tasks agree on."""
+
+from __future__ import annotations
+
+from enum import Enum, IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from ...isa.levels import Level
+from ...isa.types import BF16, Type
+from ..expr.legalise import legalised, operations
+from ..expr.node import Expr, walk
+from ..expr.pairs import in_pairs
+
+
+class Access(Enum):
+    """How a buffer lies along the lanes."""
+
+    DENSE = "contiguous"
+    REPEATED = "repeated"
+    EVERY_SECOND = "every second"
+    STRIDED = "strided"
+
+
+class FusedTask(IntEnum):
+    """The kernel's own words."""
+
+    LENGTH = 0  # along the lanes
+    STREAMS = 1  # whether to store past the caches
+    ROW_LENGTH = 2
+    STRIDES = 3  # each buffer's, along the lanes; then each of the row's other axes: its length and strides
+
+
+class Formula(NamedTuple):
+    """Expressions as one level runs them. Read number i is buffer i, and the results go to the last."""
+
+    name: str
+    level: Level
+    results: tuple[Expr, ...]
+    types: tuple[Type, ...]  # of the buffers
+    step: int  # elements at a time: as many as a register holds of the widest value
+    operations: int  # in a step
+    reductions: int
+
+    @classmethod
+    @lru_cache(1024)
+    def of(cls, name: str, level: Level, results: tuple[Expr, ...], types: tuple[Type, ...]) -> Formula:
+        nodes = walk(legalised(results, level))
+        widest = max(element.size for element in (*types, *(node.type for node in nodes)))
+        if set(types) == {BF16} and len(results) == 1 and (paired := in_pairs(results[0])):
+            results, widest = (paired,), BF16.size
+        reductions = sum(node.op == "reduce" for node in nodes)
+        return cls(
+            name, level, results, types, level.vector_bytes // widest, operations(results, level), reductions
+        )

@@ -1,0 +1,179 @@
+"""Chooses the axis that a fused loop's lanes lie along, and cuts the loop into each thread's tasks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..nest import Axis, merge_axes, task_record
+from ..partition import Box, partition
+from ..spec import Shares
+from ..target import PAGE, Target, ceil_div
+from .code import FusedKernel
+from .formula import Access, Formula
+
+_BLOCK = 128  # elements along the lanes that stay together
+_LEAST_RANK = 2  # so that an axis more or less seldom means another kernel
+_MOST_PLAIN_STEPS = 256  # of a sum that needs no compensation
+_MOST_CACHED_BYTES = 32 << 20  # a larger last-level cache is shared by many cores, and no faster than memory
+
+_RUN_CYCLES = 30  # to start along the lanes' axis, and to finish its short step
+_FOLD_CYCLES = 30  # to combine the lanes of a total
+_GATHER_CYCLES = {Access.DENSE: 0, Access.REPEATED: 0, Access.EVERY_SECOND: 0.2, Access.STRIDED: 1.5}
+_BYTES_PER_CYCLE = 32  # from the second-level cache
+_OPERATIONS_PER_CYCLE = 2
+
+
+class FusedLoop(NamedTuple):
+    kernel: FusedKernel
+    shares: Shares
+    cycles: float
+    lanes: Axis
+    streams: bool
+
+
+def _accesses(formula: Formula, axis: Axis) -> tuple[Access, ...]:
+    return tuple(
+        [
+            Access.DENSE
+            if stride == element.size
+            else Access.REPEATED
+            if not stride
+            else Access.EVERY_SECOND
+            if stride == 2 * element.size <= 8
+            else Access.STRIDED
+            for element, stride in zip(formula.types, axis.strides, strict=True)
+        ]
+    )
+
+
+def _cycles(formula: Formula, lanes: Axis, is_across: bool, row_length: int) -> float:
+    """For each element, with the lanes along this axis."""
+    length, step, passes, accesses = (
+        lanes.length,
+        formula.step,
+        formula.reductions + 1,
+        _accesses(formula, lanes),
+    )
+    computed = formula.operations / _OPERATIONS_PER_CYCLE * ceil_div(length, step) / length
+    moved = sum([element.size for element in formula.types]) / _BYTES_PER_CYCLE
+    gathered = passes * sum(map(_GATHER_CYCLES.__getitem__, accesses))
+    if is_across:
+        return max(moved, computed) + gathered + _RUN_CYCLES * passes / (min(length, step) * row_length)
+    run = min(length, _BLOCK) if gathered else length
+    return (
+        max(moved, computed)
+        + gathered
+        + passes * _RUN_CYCLES / run
+        + formula.reductions * _FOLD_CYCLES / row_length
+    )
+
+
+def _forwards(axes: Sequence[Axis], buffer: int, origin: list[int]) -> list[Axis]:
+    """The same elements in the order of one buffer's memory. `origin` moves to where that starts."""
+    ordered = []
+    for length, strides in sorted(axes, key=lambda axis: -abs(axis.strides[buffer])):
+        if strides[buffer] < 0:
+            origin[:] = [at + (length - 1) * stride for at, stride in zip(origin, strides, strict=True)]
+            strides = tuple(-stride for stride in strides)
+        ordered.append(Axis(length, strides))
+    return merge_axes(ordered)
+
+
+def plan_loop(
+    formula: Formula,
+    outer: Sequence[Axis],
+    row: Sequence[Axis],
+    target: Target,
+    threads: int,
+    origin: Sequence[int] | None = None,
+    may_stream: bool = False,
+) -> FusedLoop:
+    """Reductions run over the `row` axes. No axis is empty.
+
+    `may_stream` says that nothing has just brought the result's memory into the caches.
+    """
+    sizes = tuple([element.size for element in formula.types])
+    start = list(origin or [0] * len(sizes))
+    outer, row = _forwards(outer, -1, start), _forwards(row, 0, start)
+    row_length = math.prod([axis.length for axis in row])
+    if not outer and not row:
+        outer = [Axis(1, sizes)]
+    choices = [(axis, False) for axis in reversed(row)] + [
+        (axis, bool(formula.reductions)) for axis in reversed(outer)
+    ]
+    cycles, _, lanes, is_across = min(
+        (_cycles(formula, axis, across, row_length), place, axis, across)
+        for place, (axis, across) in enumerate(choices)
+    )
+    is_in_row = bool(formula.reductions) and not is_across
+    (row if is_in_row else outer).remove(lanes)
+    accesses, whole_row = _accesses(formula, lanes), row if is_across else [*row, lanes]
+    is_fixed = tuple(
+        [not any(strides) for strides in zip(*[axis.strides for axis in whole_row], strict=True)]
+    )
+
+    block = lanes.length if is_in_row else _BLOCK if not is_across else max(_BLOCK // 2, formula.step)
+    blocks = Axis(ceil_div(lanes.length, block), tuple([block * stride for stride in lanes.strides]))
+    blocks_at = None
+    if not formula.reductions and Access.STRIDED in accesses:
+        outer = _interleaved([*outer, blocks], accesses)
+        blocks_at = outer.index(blocks) + max(0, _LEAST_RANK - len(outer))
+    outer = [Axis(1, (0,) * len(sizes))] * (_LEAST_RANK - len(outer)) + outer
+
+    steps = row_length if is_across else row_length // lanes.length * ceil_div(lanes.length, formula.step)
+    keeps = steps * formula.level.vector_bytes <= target.l2 // 4
+    kernel = FusedKernel(
+        formula,
+        accesses,
+        is_fixed or (True,) * len(sizes),
+        len(outer),
+        len(row),
+        is_across,
+        keeps,
+        steps > _MOST_PLAIN_STEPS,
+    )
+    sides = [axis.length for axis in outer] + [blocks.length] * (blocks_at is None)
+    block_cycles = (
+        cycles * lanes.length / blocks.length * (row_length if is_across else row_length // block or 1)
+    )
+    result_bytes = math.prod(sides) * lanes.length // blocks.length * sizes[-1]
+    streams = (
+        may_stream
+        and lanes.length * sizes[-1] >= PAGE
+        and result_bytes >= min(target.l3 // 2, _MOST_CACHED_BYTES)
+        and kernel.can_stream
+    )
+    words = [
+        streams,
+        row_length,
+        *lanes.strides,
+        *[word for axis in row for word in (axis.length, *axis.strides)],
+    ]
+
+    def tasks(box: Box) -> Iterator[list[int]]:
+        if (at := blocks_at) is None:
+            first, last = box[-1].start * block, min(box[-1].stop * block, lanes.length)
+            corner = [place + first * stride for place, stride in zip(start, lanes.strides, strict=True)]
+            yield task_record(corner, outer, box[:-1], last - first, *words)
+            return
+        whole, rest = divmod(lanes.length, block)
+        cut = whole - box[at].start
+        for part, length in ((box[at][:cut], block), (box[at][cut:], rest)):
+            if part:
+                yield task_record(start, outer, (*box[:at], part, *box[at + 1 :]), length, *words)
+
+    shares = partition(sides, threads, lambda box: math.prod(box) * block_cycles)
+    records = [[task for box in share for task in tasks(box)] for share in shares]
+    return FusedLoop(kernel, records, math.prod(sides) * block_cycles, lanes, streams)
+
+
+def _interleaved(axes: Sequence[Axis], accesses: Sequence[Access]) -> list[Axis]:
+    """A block uses a part of each cache line of a strided operand. This order lets the next use the rest."""
+    strided = [buffer for buffer, access in enumerate(accesses) if access is Access.STRIDED]
+
+    def finest_stride(axis: Axis) -> int:
+        return min(abs(axis.strides[buffer]) or axis.strides[-1] for buffer in strided)
+
+    return sorted(axes, key=finest_stride, reverse=True)

@@ -1,0 +1,222 @@
+"""From a product to its kernel and its tasks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from ...isa.dot import DotUnit, TileUnit
+from ...isa.operands import Number
+from ...isa.types import Type
+from ..epilogue import Epilogue, Matrix
+from ..nest import own_word, task_record
+from ..pack import Packing
+from ..partition import HAND_OVER_CYCLES, SHARED_WEIGHTS_COST, Box, partition
+from ..spec import Shares
+from ..target import CACHE_LINE, PAGE, Target, ceil_div, even_block, round_up
+from . import for_tiles, for_vectors, sizes
+from .code import MatmulKernel, MatmulTask
+from .problem import MANY_ROWS, MatmulProblem
+from .schedule import MatmulSchedule, Microkernel
+
+_BYTES_PER_CYCLE = 24  # that reach a core from outside its own caches
+_SHARED_LINE_CYCLES = 30  # where two threads' columns meet, they may write to the same cache line
+_ROWS_WORTH_PACKING_FOR = 512
+_EDGE_TILES = 4  # that may cover the last columns, if N is not compiled in
+_LEAST_STAGED_DEPTH = 1024  # so that short Ks share a kernel
+
+
+class Choice(NamedTuple):
+    """What all the problems of one class have in common."""
+
+    nominal: MatmulProblem
+    schedule: MatmulSchedule
+    kernel: MatmulKernel
+
+
+def constant_packing(stored: Type, k: int, n: int, unit: DotUnit, target: Target) -> Packing:
+    """For weights of the `stored` type, which stay that narrow if the unit can read them so."""
+    if isinstance(unit, TileUnit):
+        return for_tiles.constant_packing(k, n, unit)
+    packing = for_vectors.constant_packing(k, n, unit, target)
+    return packing._replace(type=stored) if unit.reads(stored) else packing
+
+
+def class_of(
+    problem: MatmulProblem, target: Target, specialises: bool = False
+) -> tuple[MatmulProblem, int, bool]:
+    """The first arguments of `choose`."""
+    m = sizes.nominal_rows(problem, target)
+    if specialises or sizes.is_specialised(problem):
+        return problem._replace(m=m, batch=()), len(problem.batch), True
+    return sizes.nominal(problem, m, target.level), len(problem.batch), False
+
+
+def choose(nominal: MatmulProblem, rank: int, is_exact: bool, unit: DotUnit, target: Target) -> Choice:
+    schedule = (for_tiles if isinstance(unit, TileUnit) else for_vectors).schedule(
+        nominal, unit, target, is_exact
+    )
+    micro, kc, nc, _ = schedule
+    if not is_exact and nominal.k < CACHE_LINE:
+        kc = CACHE_LINE
+    depth = min(kc, nominal.k) if is_exact else max(kc, _LEAST_STAGED_DEPTH)
+    pitch = (
+        round_up(depth * unit.a_type.size, CACHE_LINE) | CACHE_LINE
+        if micro.stages_a or micro.leftovers
+        else 0
+    )
+    buffers, first = len(nominal.matrices), MatmulTask.HEIGHTS + len(micro.heights)
+    words = (own_word(buffers, rank, index) for index in count(first))
+
+    def number(value: int) -> Number:
+        """In the order of `_variables`."""
+        return value if is_exact else next(words)
+
+    def stride(value: int, element: Type) -> Number:
+        variable = number(value)
+        return value if value in (0, element.size) else variable
+
+    k, block_depth, block_width, *scratch = map(
+        number, (nominal.k, kc, nc, *_scratch(nominal, micro, pitch, kc, nc))
+    )
+    a, b, *arrays, out = (
+        Matrix(each, stride(down, each), stride(across, each)) for each, down, across in nominal.matrices
+    )
+    kernel = MatmulKernel(
+        micro,
+        nominal.k if isinstance(unit, TileUnit) and sizes.is_one_short_step(nominal.k, unit.level) else k,
+        nominal.n if is_exact else None,
+        a,
+        nominal.packing or b,
+        Epilogue(nominal.expr, tuple(arrays), out),
+        rank,
+        block_depth,
+        block_width if nc < nominal.n else None,
+        kc < nominal.k,
+        pitch,
+        *scratch,
+    )
+    return Choice(nominal, schedule._replace(kc=kc), kernel)
+
+
+def _scratch(problem: MatmulProblem, micro: Microkernel, pitch: int, kc: int, nc: int) -> tuple[int, int]:
+    """It holds staged rows of A, a packed block of B, then from these two offsets its columns' corrections
+    and the sums that wait between blocks of K.
+    """
+    corrections_at, packing = micro.heights[0] * pitch, micro.packing
+    if packing and packing != problem.packing:
+        corrections_at += round_up(ceil_div(nc, packing.panel) * packing.panel_bytes(kc), CACHE_LINE)
+    corrections = (nc // micro.nr + _EDGE_TILES) * micro.sums_pitch(micro.nr) if micro.corrects else 0
+    return corrections_at, corrections_at + corrections
+
+
+def blocks(problem: MatmulProblem, choice: Choice) -> tuple[int, int]:
+    """KC and NC: no larger than the class's block, and as even as can be."""
+    micro, kc, nc, _ = choice.schedule
+    if choice.kernel.n is not None:
+        return kc, nc
+    depth = even_block(problem.k, kc, math.gcd(kc, for_vectors.depth_multiple(micro.unit, None)))
+    is_cut = choice.kernel.nc is not None
+    return depth, even_block(problem.n, kc * nc // depth, micro.nr) if is_cut else round_up(
+        problem.n, micro.nr
+    )
+
+
+def _interleaved_tiles(problem: MatmulProblem, kernel: MatmulKernel, target: Target) -> int:
+    """Matrices that share rows of memory, as groups and heads do, take turns on a few rows at a time."""
+    pitches = [
+        abs(pitch)
+        for buffer, pitch in enumerate(problem.row_strides)
+        if any(0 < abs(axis.strides[buffer]) < min(abs(pitch), PAGE // 4) for axis in problem.batch)
+    ]
+    if not pitches:
+        return problem.m
+    fewest = _ROWS_WORTH_PACKING_FOR if kernel.packs_b else MANY_ROWS // 2
+    return ceil_div(max(target.l2 // 4 // sum(pitches), fewest), kernel.micro.mr)
+
+
+def shares(problem: MatmulProblem, choice: Choice, target: Target, threads: int) -> Shares:
+    (m, k, n, matrices, _, packing, batch, zero_point), kernel = problem, choice.kernel
+    micro, (kc, nc) = kernel.micro, blocks(problem, choice)
+    unit, mr, nr, row_strides = micro.unit, micro.heights[0], micro.nr, problem.row_strides
+    row_tiles, column_tiles = ceil_div(m, mr), ceil_div(n, nr)
+    scratch = _scratch(problem, micro, kernel.staged_pitch, kc, nc)
+    variables = (
+        []
+        if kernel.n is not None
+        else [k, kc, nc, *scratch, *[each for matrix in matrices for each in matrix[1:]]]
+    )
+    factor = -(zero_point + unit.shift(matrices[0].type))
+    across = [0, *[nr * matrix.column_stride for matrix in matrices[1:]]]
+    if packing:
+        across[1] = nr // packing.panel * packing.panel_bytes(k)
+
+    most_row_tiles = _interleaved_tiles(problem, kernel, target) if m > MANY_ROWS // 2 else row_tiles
+    if kernel.cuts_k:
+        tiles = nc // nr + _EDGE_TILES * (kernel.n is None)
+        waiting = mr * micro.sums_pitch(nr) * tiles * (1 + micro.compensates)
+        most_row_tiles = min(most_row_tiles, max(1, min(target.l2, target.scratch - scratch[1]) // waiting))
+
+    def tasks(box: Box) -> Iterator[list[int]]:
+        *outer, all_rows, columns = box
+        width = min(columns.stop * nr, n) - columns.start * nr
+        limit = ceil_div(len(all_rows), ceil_div(len(all_rows), most_row_tiles))
+        for first in all_rows[::limit]:
+            row, counts = micro.split_rows(m, range(first, min(first + limit, all_rows.stop)))
+            origin = [
+                row * down + columns.start * right for down, right in zip(row_strides, across, strict=True)
+            ]
+            yield task_record(origin, batch, outer, width, factor, *counts, *variables)
+
+    sides = [*[axis.length for axis in batch], row_tiles, column_tiles]
+    if threads == 1 or choice.schedule.cycles * math.prod(sides[:-2]) * m * n < HAND_OVER_CYCLES:
+        return [list(tasks(tuple(map(range, sides))))]
+    height, b_bytes = ceil_div(m, row_tiles), k * unit.b_type.size
+    tile_cycles = ceil_div(k, unit.depth) * unit.cycles(height, micro.vectors) + height * micro.vectors + 10
+    a_cycles = height * k * matrices[0].type.size / _BYTES_PER_CYCLE
+    b_cycles = nr * b_bytes / _BYTES_PER_CYCLE * (2 if kernel.packs_b else 1)
+    sharing = SHARED_WEIGHTS_COST if not kernel.packs_b and n * b_bytes > target.l1 else 1
+
+    def cost(box: Sequence[int]) -> float:
+        rows, columns = box[-2:]
+        passes = -(-columns * nr // nc)
+        edges = height * _SHARED_LINE_CYCLES if columns < column_tiles and columns * nr < nc else 0
+        products = columns * tile_cycles * (sharing if rows < row_tiles else 1)
+        return math.prod(box[:-2]) * (rows * (products + passes * a_cycles + edges) + columns * b_cycles)
+
+    return [[task for box in share for task in tasks(box)] for share in partition(sides, threads, cost)]
+
+
+def describe(problem: MatmulProblem, choice: Choice, left: str, right: str) -> Iterator[str]:
+    """For `explain`, given the operands' names."""
+    (nominal, (micro, *_), kernel), (kc, nc) = choice, blocks(problem, choice)
+    unit = micro.unit
+    yield f"unit: {unit}"
+    fold = f"; {unit.fold} lanes share each column and split K" if unit.fold > 1 else ""
+    yield f"tile: {' or '.join(map(str, micro.heights))} rows x {micro.nr} columns{fold}"
+    yield f"blocks: {min(kc, problem.k)} of K x {min(nc, problem.n)} columns"
+    yield "sizes: " + (
+        "K, N and the strides are compiled in"
+        if kernel.n
+        else "given at run time, so nearby ones share this kernel"
+    )
+    if not micro.stages_a:
+        yield f"{left}: read in place"
+    else:
+
+        def why(each: MatmulProblem) -> str | None:
+            if isinstance(unit, TileUnit):
+                return for_tiles.why_staged(each, unit, choice.schedule.nc // micro.nr)
+            return for_vectors.why_staged(each, unit)
+
+        reason = why(problem) or f"that suits its size class: {why(nominal)}"
+        yield f"{left}: copied, a tile's worth of rows at a time, since {reason}"
+    if problem.packing:
+        widened = f", and widened to {unit.b_type.numpy_name} a block at a time" * kernel.packs_b
+        yield f"{right}: packed once, as {problem.packing.type.numpy_name}{widened}"
+    else:
+        yield f"{right}: {'packed on every call' if kernel.packs_b else 'read in place'}"
+    if micro.corrects:
+        yield f"zero point: corrected with the sums of {right}'s columns"

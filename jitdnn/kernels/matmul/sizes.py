@@ -1,0 +1,73 @@
+"""Size classes: which problems share a kernel.
+
+A kernel is chosen for the *nominal* problem of a class, whose sizes and strides are rounded up, and gets the
+real ones from its task. K, N and the strides are compiled in only where that measurably pays: when B is
+a packed constant, so that they never change, and when they are so small that loops would cost more than
+the products. M is never compiled in.
+"""
+
+from ...isa.levels import Level
+from ..epilogue import Strides
+from ..target import Target
+from .problem import MANY_ROWS, MatmulProblem
+
+NEAR_ROWS, FAR_ROWS = 512, 4096  # stand for many rows, whose results do and do not fit in L2
+
+_MOST_TINY = 12  # K and N
+_MOST_STACKED, _FEWEST_IN_A_STACK = 40, 48  # the sides and the number of the matrices
+_ALIASING = 2048  # bytes: rows that are a multiple of this apart compete for the same sets of L1
+_FAR_APART = 4096
+_WHOLE_STEPS = 64  # bytes of K, of which AMX reads only multiples in place
+
+
+def _rounded(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def nominal_rows(problem: MatmulProblem, target: Target) -> int:
+    if (m := problem.m) < MANY_ROWS:
+        return _rounded(m) if m <= 32 else 64
+    return FAR_ROWS if m * problem.n * problem.out.type.size > target.l2 else NEAR_ROWS
+
+
+def rows_in_class(nominal: int) -> range:
+    """For fewer than MANY_ROWS."""
+    return range(nominal // 2 + 1, nominal + 1 if nominal <= 32 else MANY_ROWS)
+
+
+def is_specialised(problem: MatmulProblem) -> bool:
+    m, k, n = problem[:3]
+    if problem.packing or not k or max(k, n) <= _MOST_TINY:
+        return True
+    return (
+        max(m, k, n) <= _MOST_STACKED
+        and m > 1
+        and any(axis.length >= _FEWEST_IN_A_STACK for axis in problem.batch)
+    )
+
+
+def _stride(stride: int, size: int) -> int:
+    """It keeps what the choice depends on: the order of magnitude, and the alignment of the rows."""
+    if stride == size or not stride:
+        return stride
+    if not stride % _ALIASING:
+        return _FAR_APART
+    return min(max(_rounded(abs(stride)), 128), _FAR_APART) + (4 if stride % 64 else 64)
+
+
+def is_one_short_step(k: int, level: Level) -> bool:
+    """AMX reads such rows in place only if its tiles are configured to their length, so K is compiled in."""
+    return "amx_tile" in level.features and k < _WHOLE_STEPS and k % 8 == 0
+
+
+def nominal(problem: MatmulProblem, m: int, level: Level) -> MatmulProblem:
+    _, k, n, matrices, expr, _, _, zero_point = problem
+    columns = _rounded(n)
+    if 32 < n <= 96 and 4 * n <= 3 * columns:  # a tile of three or of six vectors
+        columns = 3 * columns // 4
+    is_ragged = k > 2 and k * matrices[0].type.size % _WHOLE_STEPS != 0
+    rounded = [
+        Strides(each, _stride(down, each.size), _stride(across, each.size)) for each, down, across in matrices
+    ]
+    depth = k if is_one_short_step(k, level) else _rounded(k) - is_ragged
+    return MatmulProblem(m, depth, columns, tuple(rounded), expr, None, (), zero_point)

@@ -1,0 +1,168 @@
+"""Convolution: from the layouts of its operands to the implementation that suits them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._late import forward_public_names
+from ..isa.types import Type
+from ..kernels.conv.depthwise.schedule import DEPTHWISE
+from ..kernels.conv.direct.schedule import DIRECT
+from ..kernels.conv.implementation import Declined, FilterPacking, Implementation, Request
+from ..kernels.conv.pointwise import POINTWISE
+from ..kernels.conv.problem import ConvProblem, Extent, Filter, Image
+from ..kernels.conv.winograd.schedule import WINOGRAD
+from ..kernels.spec import Launch
+from ..reference import conv as reference
+from ..reference.cast import Array, numpy_type, type_of
+from .geometry import Geometry
+from .op import OUT, Context, Layout, Lowering, Packer, Shape
+from .precision import Size, sum_type
+from .product import ProductOp
+
+_IMPLEMENTATIONS = WINOGRAD, DEPTHWISE, POINTWISE, DIRECT  # the first that accepts a problem gets it
+
+forward_public_names(__name__)
+
+
+@dataclass(frozen=True)
+class FilterPacker(Packer):
+    packing: FilterPacking
+    w: Filter
+
+    def size(self) -> int:
+        return self.packing.size(self.w)
+
+    def lower(self, source: Layout, context: Context) -> Launch:
+        kernel, shares, cycles = self.packing.work(self.w, context.target, context.threads)
+        return Launch(kernel, shares, ("source", OUT), cycles)
+
+
+@dataclass(frozen=True)
+class ConvOp(ProductOp):
+    operands = ("x", "w")
+
+    geometry: Geometry
+    per_channel: int = 0  # so many of the epilogue's first arrays run along the channels, in any shape
+
+    def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
+        return self.type, self.geometry.result(inputs[0].shape)
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        (x, w, *arrays), geometry = inputs, self.geometry
+        sums = np.empty(geometry.result(x.shape), numpy_type(sum_type(type_of(x.dtype), type_of(w.dtype))))
+        order = geometry.channels_first(tuple(range(x.ndim)))
+        before = [pair[0] for pair in geometry.pairs(geometry.channels_first(x.shape)[2:])]
+        window = list(zip(geometry.stride, geometry.dilation, before, strict=True))
+        reference.conv(x.transpose(order), w, window, self.zero_point, sums.transpose(order))
+        vectors = [array.reshape(geometry.by_channel(array.size)) for array in arrays[: self.per_channel]]
+        return self.finished(sums, [*vectors, *arrays[self.per_channel :]])
+
+    def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
+        problem = self._problem(inputs, out, "w" in context.constants)
+        x, w = problem.x, problem.w
+        # One group as a matrix product. The image's size is left out, so that the packing does not follow it.
+        dispatch = context.level, x.type, w.type, Size(k=w.inputs * w.tap_count, n=w.outputs)
+        request = Request(problem, self.precision.unit(*dispatch), context.target, self.geometry.algorithm)
+        contiguous = self._image(Layout.contiguous(out.type, out.shape), out.shape)
+        implementation, packing, passed_over = _choose(
+            request._replace(problem=replace(problem, results=(*problem.results[:-1], contiguous)))
+        )
+        launch, own_notes = implementation.lower(request, packing, context.threads)
+
+        def notes() -> Iterator[str]:
+            yield _describe(problem, len(out.shape) - 2)
+            if packing and implementation is not POINTWISE:
+                remedy = "on every call; if it is constant, jitdnn.Conv(w) packs it once"
+                yield f"w: packed {'once' if problem.packs_once else remedy}"
+            if self.fused:
+                yield f"fused: {self.fused}"
+            yield from (*own_notes(), *passed_over)
+            if implementation is not DEPTHWISE:
+                yield from self.precision.passed_over(*dispatch)
+
+        return Lowering([launch], notes, {"w": FilterPacker(packing, w)} if packing else {})
+
+    def _problem(self, inputs: Sequence[Layout], out: Layout, packs_once: bool) -> ConvProblem:
+        (x, w, *arrays), geometry = inputs, self.geometry
+        arrays[: self.per_channel] = map(self._by_channel, arrays[: self.per_channel])
+        batch, channels, *outputs = geometry.channels_first(out.shape)
+        if 0 in x.shape:  # every sum is empty, as in a plain product with no input channels
+            axes = tuple(Extent(length, length) for length in outputs)
+            image = Image(x.type, 0, x.type.size, (0, 0, 0))
+            filters = Filter(w.type, 1, channels, 0, (1, 1, 1), 0, 0, (0, 0, 0))
+        else:
+            axes = _extents(geometry, geometry.channels_first(x.shape)[2:], outputs)
+            image, filters = self._image(x, x.shape), _filter(w, geometry.groups)
+        return ConvProblem(
+            (*self.names(len(inputs)), OUT),
+            batch,
+            (Extent(),) * (3 - len(axes)) + axes,
+            image,
+            filters,
+            sum_type(x.type, w.type),
+            self.epilogue,
+            tuple(self._image(layout, out.shape) for layout in (*arrays, out)),
+            self.zero_point,
+            packs_once,
+        )
+
+    def _by_channel(self, vector: Layout) -> Layout:
+        length, stride = max(zip(vector.shape, vector.strides, strict=True), default=(1, 0))
+        shape = self.geometry.by_channel(length)
+        return Layout(vector.type, shape, (stride,) * len(shape))
+
+    def _image(self, layout: Layout, shape: Shape) -> Image:
+        batch, channel, *spatial = self.geometry.channels_first(layout.strides_as(shape))
+        if self.geometry.channels_first(shape)[1] == 1:
+            channel = layout.type.size
+        return Image(layout.type, batch, channel, _three(spatial, 0))
+
+
+def _three(values: Sequence[int], absent: int) -> Shape:
+    return (absent,) * (3 - len(values)) + tuple(values)
+
+
+def _extents(geometry: Geometry, inputs: Shape, outputs: Sequence[int]) -> tuple[Extent, ...]:
+    window = geometry.weights[2:], geometry.stride, geometry.dilation, geometry.pairs(inputs)
+    return tuple(
+        Extent(length, count, taps, step if count > 1 else 1, gap if taps > 1 else 1, before)
+        for length, count, taps, step, gap, (before, _) in zip(inputs, outputs, *window, strict=True)
+    )
+
+
+def _filter(w: Layout, groups: int) -> Filter:
+    (outputs, inputs, *taps), (down, across, *strides) = w.shape, w.strides_as(w.shape)
+    return Filter(
+        w.type, groups, outputs // groups, inputs, _three(taps, 1), down, across, _three(strides, 0)
+    )
+
+
+def _choose(request: Request) -> tuple[Implementation, FilterPacking | None, list[str]]:
+    """With its packing, and why each earlier one declined."""
+    passed_over: list[str] = []
+    if not request.problem.w.inputs:
+        return POINTWISE, None, passed_over
+    for implementation in _IMPLEMENTATIONS:
+        answer = implementation.accept(request)
+        if not isinstance(answer, Declined):
+            return implementation, answer, passed_over
+        reason = answer.reason
+        passed_over.append(f"passed over {implementation.name}: {reason}")
+    raise ValueError(reason)
+
+
+def _describe(problem: ConvProblem, rank: int) -> str:
+    def sizes(name: str) -> str:
+        return "x".join(str(getattr(axis, name)) for axis in problem.axes[-rank:])
+
+    w = problem.w
+    groups = f"{w.groups} groups of " if w.groups > 1 else ""
+    return (
+        f"problem: {problem.batch} of {sizes('inputs')} to {sizes('outputs')}, {groups}{w.inputs} to "
+        f"{w.outputs} channels, filter {sizes('taps')}, stride {sizes('stride')}, "
+        f"dilation {sizes('dilation')}"
+    )

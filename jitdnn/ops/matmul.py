@@ -1,0 +1,165 @@
+"""The product of two dense operands, with the shapes of np.matmul."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._late import forward_public_names
+from ..isa.levels import Level
+from ..isa.types import Type
+from ..kernels.matmul import planner
+from ..kernels.matmul.problem import MatmulProblem
+from ..kernels.nest import Axis
+from ..kernels.pack import Packing
+from ..kernels.reorder.schedule import transfer
+from ..kernels.spec import Launch
+from ..kernels.target import ceil_div
+from ..reference import matmul as reference
+from ..reference.cast import Array, numpy_type, type_of
+from .machine import machine
+from .op import OUT, Context, Layout, Lowering, Packer, Shape
+from .plan import remembered
+from .precision import Precision, Size, sum_type
+from .product import ProductOp, Shapes
+
+_FEW_COLUMNS = 4
+_MIRROR_GAIN = 0.9  # of the cycles, below which the transposed product is taken
+
+forward_public_names(__name__)
+
+
+@dataclass(frozen=True)
+class MatrixPacker(Packer):
+    """For a constant B."""
+
+    packing: Packing
+    batch: Shape
+    k: int
+    n: int
+
+    @classmethod
+    def of(cls, precision: Precision, level: Level, a: Type, b: Type, shape: Shape) -> MatrixPacker:
+        """The unit for many rows decides. The one for few reads the same packing."""
+        batch, _, k, n, _, _ = Shapes.of(shape[-2:][:1], shape)
+        unit = precision.unit(level, a, b, Size(k=k, n=n or 1))
+        return cls(planner.constant_packing(b, k, n or 1, unit, machine().target(level)), batch, k, n)
+
+    @property
+    def _matrix_bytes(self) -> int:
+        return ceil_div(self.n, self.packing.panel) * self.packing.panel_bytes(self.k)
+
+    @property
+    def batch_strides(self) -> Shape:
+        return tuple(
+            math.prod(self.batch[axis + 1 :]) * self._matrix_bytes for axis in range(len(self.batch))
+        )
+
+    def size(self) -> int:
+        return math.prod(self.batch) * self._matrix_bytes
+
+    def lower(self, source: Layout, context: Context) -> Launch:
+        shapes = Shapes.of(source.shape[-2:][:1], source.shape)
+        strides, b = shapes.split(source, self.k, self.n if shapes.has_columns else None)
+        batch = list(map(Axis, self.batch, zip(strides, self.batch_strides, strict=True)))
+        boxes = self.packing.boxes(b[1:], self.k, self.n, batch)
+        kernel, shares, cycles = transfer(
+            "pack", (b.type, self.packing.type), boxes, [], context.target, context.threads
+        )
+        return Launch(kernel, shares, ("source", OUT), cycles)
+
+    def keeps(self, source: Type) -> bool:
+        return source is self.packing.type
+
+    def unpacked(self, packed: Array) -> Array:
+        (element, group, panel, _), batch = self.packing, math.prod(self.batch)
+        panels, groups = ceil_div(self.n, panel), self.packing.panel_bytes(self.k) // self.packing.step
+        blocked = packed.view(numpy_type(element)).reshape(batch, panels, groups, panel, group)
+        return blocked.transpose(0, 2, 4, 1, 3).reshape(batch, groups * group, panels * panel)[
+            :, : self.k, : self.n
+        ]
+
+
+@dataclass(frozen=True)
+class MatmulOp(ProductOp):
+    operands = ("a", "b")
+
+    def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
+        return self.type, Shapes.of(inputs[0].shape, inputs[1].shape).result
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        a, b, *arrays = inputs
+        sums = sum_type(type_of(a.dtype), type_of(b.dtype))
+        return self.finished(reference.matmul(a, b, numpy_type(sums), self.zero_point), arrays)
+
+    def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
+        a, b = inputs[:2]
+        level, names, packer = context.level, [*self.names(len(inputs)), OUT], None
+        if "b" in context.constants:
+            packer = remembered(MatrixPacker.of, self.precision, level, a.type, b.type, b.shape)
+            b = b._replace(strides=packer.batch_strides + b.strides[-2:])
+        given = self._problem([a, b, *inputs[2:], out], packer.packing if packer else None)
+        way = self._way(given, level, is_mirrored=False)
+        is_plain = given.a.rows_are_dense and given.b.rows_are_dense and given.out.rows_are_dense
+        if not (packer or self.zero_point or (is_plain and given.n > _FEW_COLUMNS)):
+            mirrored = self._way(given.transposed(), level, is_mirrored=True)
+            if mirrored.choice.schedule.cycles < _MIRROR_GAIN * way.choice.schedule.cycles:
+                way, names[:2] = mirrored, ["b", "a"]
+        shares = planner.shares(way.problem, way.choice, context.target, context.threads)
+        launch = Launch(way.choice.kernel, shares, names, way.choice.schedule.cycles * math.prod(out.shape))
+        return Lowering([launch], lambda: self._describe(way, level), {"b": packer} if packer else {})
+
+    def _problem(self, layouts: Sequence[Layout], packing: Packing | None) -> MatmulProblem:
+        a, b, *others = layouts
+        shapes = batch, m, k, n, has_rows, has_columns = Shapes.of(a.shape, b.shape)
+        rows, columns = m if has_rows else None, n if has_columns else None
+        strides, matrices = zip(
+            shapes.split(a, rows, k),
+            shapes.split(b, k, columns),
+            *[shapes.split(layout, rows, columns) for layout in others],
+            strict=True,
+        )
+        axes = tuple(map(Axis, batch, zip(*strides, strict=True))) if batch else ()
+        return MatmulProblem(m, k, n, matrices, self.epilogue, packing, axes, self.zero_point)
+
+    def _way(self, given: MatmulProblem, level: Level, is_mirrored: bool) -> _Way:
+        problem = given.simplified()
+        nominal, rank, is_exact = planner.class_of(problem, machine().target(level))
+        size, choice = remembered(_choose, self.precision, level, nominal, rank, is_exact, problem.m == 3)
+        return _Way(problem, size, choice, is_mirrored)
+
+    def _describe(self, way: _Way, level: Level) -> Iterator[str]:
+        problem, size, choice, is_mirrored = way
+        times = f"{math.prod(axis.length for axis in problem.batch)} times " if problem.batch else ""
+        mirror = ", computed as (b.T @ a.T).T, which suits these strides" if is_mirrored else ""
+        yield f"problem: {times}{problem.m}x{problem.k}:{problem.k}x{problem.n}{mirror}"
+        yield from planner.describe(problem, choice, *("ba" if is_mirrored else "ab"))
+        if choice.kernel.packs_b and not (problem.packing or is_mirrored):
+            yield "if b is constant, jitdnn.Matmul(b=b) packs it once"
+        if self.fused:
+            yield f"fused: {self.fused}"
+        yield from self.precision.passed_over(level, problem.a.type, problem.b.type, size)
+
+
+class _Way(NamedTuple):
+    problem: MatmulProblem
+    size: Size
+    choice: planner.Choice
+    is_mirrored: bool
+
+
+def _choose(
+    precision: Precision,
+    level: Level,
+    nominal: MatmulProblem,
+    rank: int,
+    is_exact: bool,
+    has_three_rows: bool,
+) -> tuple[Size, planner.Choice]:
+    """Four rows pay for packing B and three do not, though they share a size class."""
+    m, k, n, (a, b, *_), *_ = nominal
+    size = Size(3 if has_three_rows else m, k, n, not nominal.packing and b.rows_are_dense and n > 1)
+    unit = precision.unit(level, a.type, b.type, size)
+    return size, planner.choose(nominal, rank, is_exact, unit, machine().target(level))

@@ -1,0 +1,116 @@
+"""What every primitive is: a frozen description that holds no data, and answers three questions.
+
+    infer       the type and shape of its result
+    lower       the launches that compute it
+    reference   the same values, from numpy
+
+Eager calls and whole programs are made of the same Ops.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import ClassVar, NamedTuple
+
+from ..isa.levels import Level
+from ..isa.types import Type
+from ..kernels.spec import Launch
+from ..kernels.target import Target
+from ..reference.cast import Array
+from .machine import machine
+
+Shape = tuple[int, ...]
+
+OUT = "out"  # the name of the result's buffer
+
+
+class Layout(NamedTuple):
+    """An array without its data. Strides are in bytes."""
+
+    type: Type
+    shape: Shape
+    strides: Shape
+
+    @classmethod
+    def contiguous(cls, element: Type, shape: Shape) -> Layout:
+        strides, stride = [], element.size
+        for length in reversed(shape):
+            strides.append(stride)
+            stride *= length
+        return cls(element, shape, tuple(reversed(strides)))
+
+    def strides_as(self, shape: Shape) -> Shape:
+        """Its strides when broadcast to `shape`; 0 along every axis of length 1."""
+        _, lengths, strides = self
+        if 1 in lengths:
+            strides = tuple(
+                [0 if length == 1 else step for length, step in zip(lengths, strides, strict=True)]
+            )
+        return (0,) * (len(shape) - len(lengths)) + strides
+
+
+class Context(NamedTuple):
+    """All that a lowering may depend on, besides the Op and the layouts."""
+
+    level: Level
+    threads: int  # the most to use
+    constants: tuple[str, ...] = ()  # the inputs that never change, and so are packed just once
+    out_is_cold: bool = False  # nothing has just brought the result's memory into the caches
+
+    @property
+    def target(self) -> Target:
+        return machine().target(self.level)
+
+
+class Packer(ABC):
+    """Copies an input into the order that a kernel reads. A constant keeps the copy under this key."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """Of the copy, in bytes."""
+
+    @abstractmethod
+    def lower(self, source: Layout, context: Context) -> Launch:
+        """Its buffers are "source" and OUT, which it finds all zeros."""
+
+    def keeps(self, source: Type) -> bool:
+        """Whether `unpacked` gives back every bit of such a source."""
+        return False
+
+    def unpacked(self, packed: Array) -> Array:
+        raise NotImplementedError
+
+
+class Lowering(NamedTuple):
+    launches: Sequence[Launch]  # each ends before the next starts
+    notes: Callable[[], Iterable[str]]  # for `explain`: what was chosen, what was passed over, and why
+    packers: Mapping[str, Packer] = MappingProxyType({})  # launches get these inputs in their packed form
+
+
+class Op(ABC):
+    """Each is a frozen dataclass of plain values, so equal Ops share a plan."""
+
+    operands: ClassVar[tuple[str, ...]] = ()  # the first inputs' names. Any others are "arg0", "arg1", ...
+    overwritable: ClassVar[tuple[str, ...]] = ()  # those that may be the result itself, as the others may
+
+    def names(self, inputs: int) -> tuple[str, ...]:
+        extra = inputs - len(self.operands)
+        return (
+            self.operands + tuple([f"arg{index}" for index in range(extra)])
+            if extra > 0
+            else self.operands[:inputs]
+        )
+
+    @abstractmethod
+    def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
+        """Raises ValueError if the shapes do not fit together."""
+
+    @abstractmethod
+    def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
+        """The result is not empty. It may have any strides."""
+
+    @abstractmethod
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        """The result is not empty. It is a new array."""
