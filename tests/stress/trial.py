@@ -46,7 +46,7 @@ def try_seed(seed, levels, is_emulated=False):
             l1, l2 = draw.choice([(16, 256), (16, 256), (32, 512), (48, 2048)])
             target = lambda level: Target(level, l1 << 10, l2 << 10, SCRATCH_BYTES)  # noqa: E731
             changes.enter_context(patch.object(machine(), "target", target))
-            changes.enter_context(patch.object(partition, "_HAND_OVER_CYCLES", 10))
+            changes.enter_context(patch.object(partition, "HAND_OVER_CYCLES", 10))
         changes.callback(jd.cache_clear)
         try:
             case.check(draw, isa, threads)
