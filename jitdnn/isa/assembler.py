@@ -7,7 +7,8 @@ immediates that do not fit in 32 bits, so callers never think about them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
@@ -66,7 +67,8 @@ class Assembler:
         self._set_up: list[Item] = []
         self._constants: dict[bytes, Label] = {}
         self._lane_masks: dict[int, Mask] = {}
-        self._labels = 0
+        self._labels = itertools.count(1)
+        self._subroutines: dict[Hashable, tuple[Label, list[Item]]] = {}
         self._held: dict[Register, int] = {}  # register -> depth of the scope that owns it
         self._ever_held: set[Register] = set()
         self._depth = 0
@@ -150,14 +152,33 @@ class Assembler:
             function = rax
         self.call(function)
 
+    def call_subroutine(self, key: Hashable, write: Callable[[Assembler, Gpr], None], argument: Mem) -> None:
+        """Calls code that is written once for each key, after the function. It changes no register.
+
+        `write` gets an assembler of its own, and a register with the address of `argument`.
+        """
+        if key not in self._subroutines:
+            inner = Assembler(self.level, self.name)
+            inner._labels, inner._constants, inner.exit = self._labels, self._constants, self.label("return")
+            inner.claim(rax)
+            with inner.scope():
+                write(inner, rax)
+            self._subroutines[key] = self.label("subroutine"), inner._preserving()
+        self._needs_frame = True
+        with self.scope():
+            saved = self.slot(rax)
+            self.lea(rax, argument)
+            self.lea(r11, Mem(self._subroutines[key][0]))
+            self.call(r11)
+            self.mov(rax, saved)
+
     def comment(self, text: str) -> None:
         self._items.append(text)
 
     # Control flow
 
     def label(self, hint: str) -> Label:
-        self._labels += 1
-        return Label(f".L{hint}{self._labels}")
+        return Label(f".L{hint}{next(self._labels)}")
 
     def place(self, label: Label) -> Label:
         self._items.append(label)
@@ -307,21 +328,50 @@ class Assembler:
         self.and_(rsp, -64)
         self.mov(rsp + 0, r11)
 
-    def finish(self) -> Program:
+    def _wrap(self, saved: Sequence[Gpr], first: Callable[[], None], last: Callable[[], None]) -> None:
+        """Puts a prologue and an epilogue around the code so far."""
         body, self._items = self._items, []
-        saved = [register for register in _CALLEE_SAVED if register in self._ever_held]
+        saved = [register for register in saved if register in self._ever_held]
         for register in saved:
             self.push(register)
         if self._needs_frame:
             self._open_frame()
-        self._items += [*self._set_up, *body, self.exit]
-        if any(isinstance(register, Vec) for register in self._ever_held):
-            self.vzeroupper()
+        first()
+        self._items += [*body, self.exit]
+        last()
         if self._needs_frame:
             self.mov(rsp, rsp + 0)
         for register in reversed(saved):
             self.pop(register)
         self.ret()
+
+    def _preserving(self) -> list[Item]:
+        """The code so far, as a function that restores every register."""
+        assert not self._lane_masks and not self._subroutines
+        self._frame_top = self._frame_bytes
+        moves = [
+            (move, register.sized(size) if isinstance(register, Vec) else register, self.slot(size=size))
+            for move, pool, size in (("vmovups", VECTORS[64], self.level.vector_bytes), ("kmovq", MASKS, 8))
+            for register in pool
+            if register in self._ever_held
+        ]
+
+        def copy(is_saving: bool) -> None:
+            for move, register, place in moves:
+                self.emit(move, *((place, register) if is_saving else (register, place)))
+
+        self._wrap(_CALLER_SAVED + _CALLEE_SAVED, partial(copy, True), partial(copy, False))
+        return self._items
+
+    def finish(self) -> Program:
+        has_vectors = any(isinstance(register, Vec) for register in self._ever_held)
+        self._wrap(
+            _CALLEE_SAVED,
+            lambda: self._items.extend(self._set_up),
+            lambda: self.vzeroupper() if has_vectors else None,
+        )
+        for label, items in self._subroutines.values():
+            self._items += label, *items
         if self._constants:
             self._items.append(Align(64))
         # In this order, each is aligned to the largest power of two that divides its length.

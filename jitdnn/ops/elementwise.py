@@ -9,7 +9,7 @@ from .._late import forward_public_names
 from ..isa.levels import REFERENCE, Level
 from ..isa.types import BF16, EXPONENT_BIAS, F32, F64, FRACTION_BITS, S32, SIGNED, Type
 from ..kernels.expr.legalise import has_arithmetic
-from ..kernels.expr.node import Expr, apply, bits, read, select
+from ..kernels.expr.node import Expr, apply, bits, is_nan, read, select, sign_bit
 from .loop import LoopOp
 
 forward_public_names(__name__)
@@ -20,23 +20,15 @@ def promoted(inputs: tuple[Type, ...]) -> Type:
     return inputs[0] if len(set(inputs)) == 1 else F32
 
 
-def _sign(x: Expr) -> Expr:
-    return x & bits(x.type.sign_bit, x.type)
-
-
 def _canonical_nan(element: Type) -> Expr:
     """Every bit but the sign. It narrows to the canonical NaN of any other type."""
     return bits(element.sign_bit - 1, element)
 
 
-def _is_nan(x: Expr) -> Expr:
-    return apply("is_nan", x)
-
-
 def _flushed(x: Expr, stored: Type) -> Expr:
     """What is subnormal as a `stored` becomes a zero of the same sign."""
     least_normal = EXPONENT_BIAS[x.type] - EXPONENT_BIAS[stored] + 1 << FRACTION_BITS[x.type]
-    return select(abs(x).bitcast(SIGNED[x.type.size]) > least_normal - 1, x, _sign(x))
+    return select(abs(x).bitcast(SIGNED[x.type.size]) > least_normal - 1, x, sign_bit(x))
 
 
 @dataclass(frozen=True)
@@ -121,14 +113,14 @@ class ExtremeOp(ExactOp):
         a, b = operands
         if not self.xorsign_abs:
             return self._choose(a, b)
-        signed = self._choose(abs(a), abs(b)) | _sign(a ^ b)
-        return select(_is_nan(signed), _canonical_nan(a.type), signed)
+        signed = self._choose(abs(a), abs(b)) | sign_bit(a ^ b)
+        return select(is_nan(signed), _canonical_nan(a.type), signed)
 
     def _choose(self, a: Expr, b: Expr) -> Expr:
         chosen, nan = apply("least" if self.name == "fmin" else "greatest", a, b), _canonical_nan(a.type)
         if self.propagate_nan:
-            return select(_is_nan(a) | _is_nan(b), nan, chosen)
-        return select(_is_nan(a), select(_is_nan(b), nan, b), select(_is_nan(b), a, chosen))
+            return select(is_nan(a) | is_nan(b), nan, chosen)
+        return select(is_nan(a), select(is_nan(b), nan, b), select(is_nan(b), a, chosen))
 
 
 @dataclass(frozen=True)
@@ -145,4 +137,4 @@ class FmaOp(ExactOp):
         """Clamping gives the same before rounding as after, since 0 and 1 are exact in every type."""
         x = apply("fma" if operands[0].type is self.type else "fma_to_odd", *operands)
         clamped = apply("max", x, 0) if self.sat or self.relu else x  # NaN and -0 both give +0
-        return apply("min", clamped, 1) if self.sat else select(_is_nan(x), _canonical_nan(x.type), clamped)
+        return apply("min", clamped, 1) if self.sat else select(is_nan(x), _canonical_nan(x.type), clamped)

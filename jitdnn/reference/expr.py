@@ -13,6 +13,8 @@ import numpy as np
 from ..isa.types import BOOL, F64, Type
 from .cast import Array, bits_of, cast, numpy_type
 
+_NUMPYS_OWN = """exp exp2 expm1 log log2 log10 log1p power cbrt hypot fmod
+sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh"""
 _FAR = 1e4  # every gate is exactly 0 or 1 from here on
 
 
@@ -67,6 +69,12 @@ def _value(node: Node, operands: list[Array], arrays: Mapping[Hashable, Array], 
             exact = terms if node.type.integer else terms.astype(np.float64)
             total = _REDUCTIONS[node.value[:3]].reduce(exact, row, dtype=exact.dtype, keepdims=True)
             return cast(np.asarray(total), dtype)
+        case "scan":
+            terms = np.broadcast_to(operands[0], arrays[0].shape)
+            exact = terms if node.type.integer else terms.astype(np.float64)
+            return cast(_REDUCTIONS[node.value[:3]].accumulate(exact, *row, dtype=exact.dtype), dtype)
+        case "round":
+            return (np.rint, np.floor, np.ceil, np.trunc)[node.value % 4](operands[0])
     if op in _ON_THE_BITS or (op in ("neg", "abs") and not node.type.integer):
         return _on_the_bits(node, operands)
     if node.operands[0].type.integer or node.operands[0].type is BOOL:
@@ -151,9 +159,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     ">": np.greater,
     ">=": np.greater_equal,
     "is_nan": np.isnan,
-    "exp": np.exp,
-    "exp2": np.exp2,
-    "tanh": np.tanh,
+    "floor_div": np.floor_divide,
+    "shl_by": np.left_shift,
+    "shr_by": np.right_shift,
+    **{name: getattr(np, name) for name in _NUMPYS_OWN.split()},
+    "erf": lambda x: np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64),
     "sigmoid": _sigmoid,
     "silu": _gated(_sigmoid),
     "gelu": _gated(_normal_distribution),

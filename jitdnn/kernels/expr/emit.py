@@ -5,18 +5,19 @@ from __future__ import annotations
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ...isa import convert, rounding
+from ...isa.access import SUFFIX
 from ...isa.assembler import Assembler
 from ...isa.levels import Level
-from ...isa.operands import Vec
+from ...isa.operands import Gpr, Mem, Vec
 from ...isa.shuffle import swap
-from ...isa.types import BOOL, F32, F64
+from ...isa.types import BOOL, F32, F64, S64, bits_of
 from ...isa.vector import Vectors
 from .legalise import legalised
-from .node import COMPARISONS, Expr, walk
+from .node import COMPARISONS, Expr, Routine, read, walk
 from .registers import Load, Place, Registers
 
 Sink = Vec | Callable[[Vec], None]  # a register to leave a result in, or code that takes it and may spoil it
@@ -100,7 +101,9 @@ class _Writer:
         vec = Vectors(self.asm, node.operands[-1].type)
         if node.op in _FUSED:
             return self._fused(vec, _FUSED[node.op], operands, wanted)
-        if node.op in ("convert", "wrap", "bitcast", "fma_to_odd", "join_pairs"):
+        if node.op == "call":
+            return self._call(node, operands)
+        if node.op in ("convert", "wrap", "bitcast", "fma_to_odd", "join_pairs") and not _is_native(node):
             return self._in_place(vec, node, operands)
         if node.op == "select":  # the blend takes what it chooses last
             operands = operands[0], operands[2], operands[1]
@@ -139,6 +142,23 @@ class _Writer:
         vec.binary(f"{name}231", target, registers.vector(a), self._last(b))
         return target
 
+    def _call(self, node: Expr, operands: Sequence[Expr]) -> Any:
+        """The arguments go through the stack, and the result comes back in the place of the first."""
+        asm, size = self.asm, self.asm.level.vector_bytes
+        condition, *arguments = map(self.registers.register, operands)
+        target, done = self.registers.target(node), asm.label("not_needed")
+        asm.emit("kortestq" if asm.level.evex else "vptest", condition, condition)
+        asm.jump(done, "z")
+        with asm.scope():
+            asm.comment(f"seldom: {node.value.name}")
+            room = asm.slot(size=size * len(arguments))
+            for index, argument in enumerate(arguments):
+                asm.vmovups(room + index * size, argument)
+            asm.call_subroutine(node.value, partial(_write_routine, node.value), room)
+            asm.vmovups(target, room)
+        asm.place(done)
+        return target
+
     def _last(self, node: Expr) -> Any:
         return self.registers.operand(node)
 
@@ -163,6 +183,30 @@ class _Writer:
         return value
 
 
+def _is_native(node: Expr) -> bool:
+    return node.op == "convert" and node.operands[0].type is S64
+
+
+def _write_routine(routine: Routine, asm: Assembler, arguments: Gpr) -> None:
+    vec, entry = Vectors(asm, routine.result.type), asm.gpr()
+    state = {read(("state", index), each.type): vec.new() for index, each in enumerate(routine.start)}
+
+    def load(node: Expr) -> Vec | Mem:
+        if node.value == "entry":
+            return convert.operand(vec, entry + 0, vec.type, vec.lanes, 0)
+        return arguments + int(node.value) * vec.bytes
+
+    asm.comment(routine.name)
+    if routine.table:
+        emit(asm, list(zip(routine.start, state.values(), strict=True)), load)
+        table = (bits_of(number, vec.type).to_bytes(vec.type.size, "little") for number in routine.table)
+        asm.lea(entry, asm.constant(b"".join(table)))
+        with asm.loop(len(routine.table)):
+            emit(asm, list(zip(routine.step, state.values(), strict=True)), load, state)
+            asm.add(entry, vec.type.size)
+    emit(asm, [(routine.result, lambda value: asm.vmovups(arguments + 0, value))], load, state)
+
+
 def _instruction(vec: Vectors, node: Expr, target: Any, *sources: Any) -> None:
     asm, op = vec.asm, node.op
     if vec.type is BOOL:
@@ -177,6 +221,13 @@ def _instruction(vec: Vectors, node: Expr, target: Any, *sources: Any) -> None:
         vec.shift_left(target, sources[0], node.value)
     elif op == "shr":
         vec.shift_right(target, sources[0], node.value, vec.type.signed)
+    elif op in ("shl_by", "shr_by"):
+        kind = "ll" if op == "shl_by" else "ra" if vec.type.signed else "rl"
+        asm.emit(f"vps{kind}v{SUFFIX[vec.type.size]}", target, *sources)
+    elif op == "convert":
+        asm.vcvtqq2pd(target, *sources)
+    elif op == "permute":
+        asm.vpermps(target, sources[1], sources[0])
     elif op == "sqrt":
         vec.emit(op, target, *sources)
     elif op in ("round", "fraction"):

@@ -28,12 +28,39 @@ from ...isa.types import (
     UNSIGNED,
     Type,
 )
-from . import maths, powers
-from .node import COMPARISONS, Expr, apply, at_least, at_most, bits, constant, rewrite, select, walk
+from . import division, powers
+from .functions import FUNCTIONS
+from .node import (
+    COMPARISONS,
+    FLOOR,
+    NEAREST,
+    Expr,
+    apply,
+    at_least,
+    at_most,
+    bits,
+    constant,
+    rewrite,
+    select,
+    walk,
+)
 
 _MIRRORED = {"<": ">", "<=": ">="}
 _ON_THE_BITS = frozenset(
-    {"read", "constant", "and", "or", "xor", "shl", "shr", "select", "bitcast", "swap", "join_pairs"}
+    {
+        "read",
+        "constant",
+        "and",
+        "or",
+        "xor",
+        "shl",
+        "shr",
+        "select",
+        "bitcast",
+        "swap",
+        "permute",
+        "join_pairs",
+    }
 )
 
 
@@ -64,11 +91,12 @@ def operations(roots: Sequence[Expr], level: Level) -> int:
 
 def _simpler(node: Expr, level: Level) -> Expr:
     """One step nearer to instructions, or the node itself."""
-    if not node.operands or node.op == "reduce":
+    if not node.operands or node.op in ("reduce", "scan", "call"):
         return node
     own = node.operands[-1].type
     if node.op == "convert":
-        return _conversion(node.operands[0], node.type)
+        is_native = level.evex and (own, node.type) == (S64, F64)
+        return node if is_native else _conversion(node.operands[0], node.type)
     if own is BOOL:
         return _logic(node)
     if node.op == "not":
@@ -95,10 +123,10 @@ def _on_floats(node: Expr, level: Level) -> Expr:
         return node
     if not has_arithmetic(level, element):
         return _on_halves(node)
-    if op in maths.FUNCTIONS:
+    if op in FUNCTIONS:
         if element is F16 and op != "exp2":
             return _on_halves(node)
-        return maths.FUNCTIONS[op](x, *([] if node.value is None else [node.value]))
+        return FUNCTIONS[op](*operands, *([] if node.value is None else [node.value]))
     if op in powers.OPERATIONS:
         return powers.with_avx512(node) if level.evex else powers.with_avx2(node)
     match op:
@@ -142,6 +170,14 @@ def _on_integers(node: Expr, level: Level) -> Expr:
             return apply(op[:3], x, y)
         case "min" | "max" if lacks_64_bits:
             return select(x > y, *((y, x) if op == "min" else (x, y)))
+        case "floor_div":
+            return division.floor_div(x, y)
+        case "shl_by" | "shr_by" if element.size < 4:
+            wide = S32 if element.signed else U32
+            return apply(op, x.wrap(wide), y.bitcast(UNSIGNED[element.size]).wrap(wide)).wrap(element)
+        case "shr_by" if element.signed and lacks_64_bits:
+            signs = select(x < 0, constant(-1, element), 0)
+            return apply(op, (x ^ signs).bitcast(U64), y.bitcast(U64)).bitcast(element) ^ signs
         case "mul" if element.size == 1:
             return (x.wrap(U16) * y.wrap(U16)).wrap(element)
         case "mul" if lacks_64_bits:
@@ -205,8 +241,8 @@ def _to_wide_integer(x: Expr, to: Type) -> Expr:
     """Each half is read from the low bits of a sum that rounds it."""
     assert to.limits
     least, greatest = to.limits
-    whole = apply("round", apply("max", select(apply("is_nan", x), 0, x), least), value=powers.NEAREST)
-    high = apply("round", whole * 2.0**-32, value=powers.FLOOR)
+    whole = apply("round", apply("max", select(apply("is_nan", x), 0, x), least), value=NEAREST)
+    high = apply("round", whole * 2.0**-32, value=FLOOR)
     halves = [(half + powers.rounder(F64)).bitcast(U64) for half in (high, whole - high * 2.0**32)]
     joined = (halves[0] << 32 | halves[1] & 0xFFFF_FFFF).wrap(to)
     return select(whole >= greatest + 1, greatest, joined)

@@ -10,13 +10,17 @@
     least greatest              floats             with -0 < +0; undefined for NaN
     and or xor not              any                on the bits
     shl shr                     numbers            by `value` places; `shr` copies an integer's sign
+    shl_by shr_by               integers           by so many places, taken as unsigned
+    floor_div                   integers           rounded down; anything if the divisor is 0
+    round                       floats             to a whole number, in the direction in `value`
     == != < <= > >=  is_nan     numbers to bool
     select                      bool, any, any
     convert                     any to any         to nearest even; saturates; NaN gives the integer 0
     wrap                        integer to integer keeps the low bits
     bitcast                     any to any         the same bits
-    exp exp2 tanh sigmoid ...   floats             see `maths`
+    exp log sin power fmod ...  floats             see `functions`
     reduce                      numbers            of a whole row, with the op named in `value`
+    scan                        numbers            the same, of a row up to each element
     length                      floats             the number of elements in a row
 
 Equal nodes are one object, so common subexpressions are shared, and a graph of any size is compared and
@@ -26,11 +30,12 @@ hashed at once. Nothing here recurses, so depth has no limit either.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
-from ...isa.types import BOOL, Type, bits_of
+from ...isa.types import BOOL, SIGNED, Type, bits_of
 
+NEAREST, FLOOR, CEILING, TOWARDS_ZERO = range(0b1000, 0b1100)  # as the instructions number them
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 _nodes: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
@@ -143,6 +148,47 @@ def select(condition: Expr, chosen: Term, otherwise: Term) -> Expr:
 
 def fma(a: Term, b: Term, c: Term) -> Expr:
     return apply("fma", a, b, c)
+
+
+def rounded(x: Expr, direction: int) -> Expr:
+    return apply("round", x, value=direction)
+
+
+def sign_bit(x: Expr) -> Expr:
+    return x & bits(x.type.sign_bit, x.type)
+
+
+def is_negative(x: Expr) -> Expr:
+    """Whether its sign bit is set."""
+    return x.bitcast(SIGNED[x.type.size]) < 0
+
+
+def equal(x: Expr, y: Term) -> Expr:
+    """Python's == stays the identity of nodes, so that they can be keys."""
+    return apply("==", x, y)
+
+
+def is_nan(x: Expr) -> Expr:
+    return apply("is_nan", x)
+
+
+class Routine(NamedTuple):
+    """A long computation that is seldom needed, and is written once, out of line.
+
+    Its arguments are reads 0, 1, ... It has state: the reads ("state", 0), ... which begin as `start`, and
+    for each number of the table, read as "entry", become `step`. No step may read another's state.
+    """
+
+    name: str
+    result: Expr
+    start: tuple[Expr, ...] = ()
+    step: tuple[Expr, ...] = ()
+    table: tuple[float, ...] = ()
+
+
+def rarely(condition: Expr, routine: Routine, arguments: Sequence[Expr], usual: Expr) -> Expr:
+    """The routine's result where the condition holds. It runs only if some lane needs it."""
+    return select(condition, Expr("call", usual.type, (condition, *arguments), routine), usual)
 
 
 def at_least(x: Expr, bound: Term) -> Expr:

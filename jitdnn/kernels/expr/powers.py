@@ -1,4 +1,4 @@
-"""What the functions in `maths` are made of. AVX-512 has an instruction for each of these operations.
+"""What the functions in `functions` are made of. AVX-512 has an instruction for each of these operations.
 
 AVX2 builds them from the bits, as here, and gets the same results.
 
@@ -14,9 +14,7 @@ from collections.abc import Sequence
 
 from ...isa.types import EXPONENT_BIAS, FRACTION_BITS, S32, Type
 from .coefficients import EXP2_FROM_FLOOR
-from .node import Expr, Term, apply, at_least, at_most, fma, select
-
-NEAREST, FLOOR = 0b1000, 0b1001  # as the instructions number them
+from .node import FLOOR, Expr, Term, apply, at_least, at_most, fma, select
 
 
 def polynomial(x: Expr, coefficients: Sequence[Term]) -> Expr:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...isa.types import BOOL
-from ..expr.maths import FUNCTIONS
+from ..expr.functions import FUNCTIONS
 from ..expr.node import Expr, read, substitute, walk
 
 SAVED, KEPT = "saved", "kept"  # with a number, the keys of such operands

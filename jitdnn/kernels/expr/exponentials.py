@@ -1,4 +1,4 @@
-"""The functions of the language, each written in simpler operations. Most are built on e^x:
+"""The functions that are built on e^x:
 
     e^z = 2^n * e^r,  where n = round(z / ln 2) and r = z - n ln 2, so that |r| <= ln(2) / 2
 
@@ -7,12 +7,12 @@ is an approximate instruction: every CPU gives the same bits.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ...isa.types import EXPONENT_BIAS, F32, F64, FRACTION_BITS
-from .coefficients import EXP, EXP2, GELU, GELU_TANH, TAIL_DENOMINATOR, TAIL_NUMERATOR
-from .node import Expr, apply, at_least, at_most, bits, constant, fma, select
-from .powers import NEAREST, polynomial, rounder, two_to_the
+from .coefficients import ERF, ERF_TAIL, EXP, EXP2, GELU, GELU_TANH, TAIL_DENOMINATOR, TAIL_NUMERATOR
+from .node import NEAREST, Expr, apply, at_least, at_most, bits, constant, fma, select, sign_bit
+from .powers import polynomial, rounder, two_to_the
 
 Table = tuple[float, Sequence[Sequence[float]]]
 
@@ -20,7 +20,7 @@ _LN_2 = math.log(2)
 _LN_2_REST = 2.3190468138462996e-17  # what float64 loses of it
 
 # Arguments are clamped to where the function has reached its limit, so infinities need no case of their own.
-_EXP_REACH = {F32: 110.0, F64: 760.0}
+EXP_REACH = {F32: 110.0, F64: 760.0}
 _TANH_REACH = {F32: 10.0, F64: 20.0}
 _GELU_REACH = 39.0
 _GELU_TANH_REACH = 22.0
@@ -30,31 +30,31 @@ def _sign_bit(x: Expr) -> Expr:
     return bits(x.type.sign_bit, x.type)
 
 
-def _ln_2(x: Expr) -> tuple[float, float]:
+def ln_2(x: Expr) -> tuple[float, float]:
     """In two parts. The first is short enough that its product with any n is exact."""
     unit = 2.0 ** -(FRACTION_BITS[x.type] * 3 // 4 - 1)
     high = round(_LN_2 / unit) * unit
     return high, _LN_2 - high + _LN_2_REST
 
 
-def _nearest_integer(x: Expr, factor: float) -> Expr:
+def nearest_integer(x: Expr, factor: float) -> Expr:
     return fma(x, factor, rounder(x.type)) - rounder(x.type)
 
 
-def _reduced(z: Expr) -> tuple[Expr, Expr]:
+def reduced(z: Expr) -> tuple[Expr, Expr]:
     """n and r."""
-    n, (high, low) = _nearest_integer(z, 1 / _LN_2), _ln_2(z)
+    n, (high, low) = nearest_integer(z, 1 / _LN_2), ln_2(z)
     return n, fma(n, -low, fma(n, -high, z))
 
 
 def _exp_in_parts(z: Expr) -> tuple[Expr, Expr]:
     """e^r and n."""
-    n, r = _reduced(z)
+    n, r = reduced(z)
     return polynomial(r, EXP[z.type]), n
 
 
 def exp(x: Expr) -> Expr:
-    reach = _EXP_REACH[x.type]
+    reach = EXP_REACH[x.type]
     return apply("scale", *_exp_in_parts(at_most(at_least(x, -reach), reach)))
 
 
@@ -65,13 +65,51 @@ def exp2(x: Expr, is_precise: bool = True) -> Expr:
     return apply("scale", power, apply("round", x, value=NEAREST))
 
 
+def _exp_less_one(z: Expr) -> tuple[Expr, Expr]:
+    """e^r - 1, which does not cancel near 0, and n."""
+    n, r = reduced(z)
+    return fma(polynomial(r, EXP[z.type][2:]) * r, r, r), n
+
+
+def expm1(x: Expr) -> Expr:
+    """2^n (e^r - 1) + (2^n - 1), in halves, since 2^n alone may overflow where the result does not."""
+    largest = (EXPONENT_BIAS[x.type] + 1.25) * _LN_2
+    p, n = _exp_less_one(at_most(at_least(x, -2 * _TANH_REACH[x.type]), largest))
+    half = two_to_the(n - 1)
+    return select(abs(x) < 2.0**-60, x, fma(p, half, half - 0.5) * 2)
+
+
+def sinh(x: Expr) -> Expr:
+    """(m + m / (m + 1)) / 2, where m = e^|x| - 1; or just e^|x| / 2."""
+    a = at_most(abs(x), EXP_REACH[x.type])
+    p, n = _exp_less_one(a)
+    power = two_to_the(n)
+    m = fma(p, power, power - 1)
+    return select(a > _TANH_REACH[x.type], apply("scale", p + 1, n - 1), (m + m / (m + 1)) * 0.5) | sign_bit(
+        x
+    )
+
+
+def cosh(x: Expr) -> Expr:
+    e, n = _exp_in_parts(at_most(abs(x), EXP_REACH[x.type]))
+    half = apply("scale", e, n - 1)
+    return half + 0.25 / half
+
+
+def erf(x: Expr) -> Expr:
+    reach, logarithm = ERF_TAIL[x.type]
+    a = at_most(abs(x), reach)
+    e, n = _exp_in_parts(polynomial(at_least(a - 1, 0), logarithm))
+    return select(a < 1, a * polynomial(a * a, ERF[x.type]), fma(-e, two_to_the(n), 1)) | sign_bit(x)
+
+
 def tanh(x: Expr) -> Expr:
     """m / (m + 2), where m = e^(2|x|) - 1 = 2^n (e^r - 1) + (2^n - 1) does not cancel near 0."""
     a = at_most(abs(x), _TANH_REACH[x.type])
-    n, r = _reduced(a + a)
+    p, n = _exp_less_one(a + a)
     power = two_to_the(n)
-    m = fma(fma(polynomial(r, EXP[x.type][2:]) * r, r, r), power, power - 1)
-    return m / (m + 2) | x & _sign_bit(x)
+    m = fma(p, power, power - 1)
+    return m / (m + 2) | sign_bit(x)
 
 
 def _minus_magnitude(x: Expr, reach: float) -> Expr:
@@ -80,7 +118,7 @@ def _minus_magnitude(x: Expr, reach: float) -> Expr:
 
 def sigmoid(x: Expr) -> Expr:
     """With e = e^-|x|, which cannot overflow: e / (1 + e) below zero, and 1 / (1 + e) above."""
-    e = apply("scale", *_exp_in_parts(_minus_magnitude(x, _EXP_REACH[x.type])))
+    e = apply("scale", *_exp_in_parts(_minus_magnitude(x, EXP_REACH[x.type])))
     return select(x > 0, 1, e) / (e + 1)
 
 
@@ -92,7 +130,7 @@ def _times_sigmoid(x: Expr, clamped: Expr, z: Expr) -> Expr:
 
 
 def silu(x: Expr) -> Expr:
-    clamped = _minus_magnitude(x, _EXP_REACH[x.type])
+    clamped = _minus_magnitude(x, EXP_REACH[x.type])
     return _times_sigmoid(x, clamped, clamped)
 
 
@@ -128,9 +166,9 @@ def gelu(x: Expr) -> Expr:
     """x Phi(x) = max(x, 0) - a Phi(-a), where a = |x| and Phi(-a) = e^(-a^2 / 2) P(a) / Q(a)."""
     if x.type in GELU:
         return _gelu_from_table(x, GELU[x.type])
-    a, (high, low) = apply("abs_min", x, _GELU_REACH), _ln_2(x)  # a NaN lives on in x
+    a, (high, low) = apply("abs_min", x, _GELU_REACH), ln_2(x)  # a NaN lives on in x
     # Here r is -2 times the usual one. The fused a * a cancels against n ln 2 before it is rounded.
-    n = _nearest_integer(a * a, -0.5 / _LN_2)
+    n = nearest_integer(a * a, -0.5 / _LN_2)
     r = fma(n, 2 * low, fma(a, a, n * (2 * high)))
     e = polynomial(r, [coefficient * (-0.5) ** k for k, coefficient in enumerate(EXP[x.type])])
     ratio = polynomial(a, TAIL_NUMERATOR) * a / polynomial(a, TAIL_DENOMINATOR)
@@ -141,8 +179,3 @@ def hardswish(x: Expr) -> Expr:
     """x * clip(x + 3, 0, 6) / 6. Raising x itself to -3 also keeps -inf * 0 away."""
     x = at_least(x, -3)
     return x * apply("min", (x + 3) * (1 / 6), constant(1, x.type))
-
-
-FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    function.__name__: function for function in (exp, exp2, tanh, sigmoid, silu, gelu, gelu_tanh, hardswish)
-}
