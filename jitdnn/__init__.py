@@ -12,6 +12,7 @@ from .api.elementwise import abs, cast, eltwise, exp2, fma, fmax, fmin, neg
 from .api.layout import pad, reorder, zero_pad
 from .api.matmul import Matmul, matmul
 from .api.network import avg_pool, layer_norm, max_pool, softmax
+from .frontends.jit import TraceError, jit
 from .ops.machine import UnsupportedIsaError
 from .ops.plan import Plan, cache_clear, cache_info
 
@@ -22,6 +23,7 @@ __all__ = [
     "Conv",
     "Matmul",
     "Plan",
+    "TraceError",
     "UnsupportedIsaError",
     "abs",
     "avg_pool",
@@ -37,6 +39,7 @@ __all__ = [
     "fmax",
     "fmin",
     "get_num_threads",
+    "jit",
     "layer_norm",
     "matmul",
     "max_pool",

@@ -16,6 +16,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import jitdnn as jd
+from jitdnn.graph.executor import Executor
 from jitdnn.isa.levels import LEVELS, level_named
 from jitdnn.kernels.target import Target
 from jitdnn.ops import run
@@ -60,11 +61,10 @@ def make_runnable(guest, monkeypatch):
     def launch_anywhere(plan, buffers):
         if plan.isa in NATIVE:
             return launch(plan, buffers)
-        named = dict(zip(plan._names, buffers, strict=True))
+        named, reachable = dict(zip(plan._names, buffers, strict=False)), buffers[len(plan._names) :]
         for kernel, (_, shares, names, _) in zip(plan._kernels, plan._launches, strict=True):
-            guest.run(
-                kernel.code, [named[name] for name in names], [task for share in shares for task in share]
-            )
+            tasks = [task for share in shares for task in share]
+            guest.run(kernel.code, [*(named[name] for name in names), *reachable], tasks)
 
     def enable(name):
         level = level_named(name)
@@ -73,6 +73,7 @@ def make_runnable(guest, monkeypatch):
             monkeypatch.setattr(here, "obstacles", others)
             monkeypatch.setattr(here, "levels", [other for other in LEVELS if other not in others])
             monkeypatch.setattr(run, "launch", launch_anywhere)
+            monkeypatch.setattr(Executor, "is_native", False)
             monkeypatch.setattr(entry.Routes, "add", lambda *_: None)  # a route would run on the host
         return name
 

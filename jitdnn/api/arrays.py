@@ -14,9 +14,10 @@ import numpy.typing as npt
 
 from ..isa.types import BF16, TYPES, Type
 from ..ops.op import Shape
-from ..ops.run import overlap
+from ..ops.run import Call, overlap
 from ..reference.cast import cast, numpy_type
 from ..runtime import dlpack
+from ..runtime.memory import aligned_empty
 from .csr import is_sparse
 
 Array = npt.NDArray[Any]
@@ -45,6 +46,25 @@ class Rearranged(ABC):
     def _take(self, result: Array) -> None: ...
 
 
+class Traced:
+    """The base of what stands for an array while a function is traced. Binding takes it for an array."""
+
+    __slots__ = ()
+
+    def _record(self, call: Call) -> Any:
+        """Adds the call to the trace, in place of running it."""
+        raise NotImplementedError
+
+
+def new_array(shape: Shape, dtype: np.dtype[Any], like: Array) -> Array:
+    """Traced if `like` is."""
+    return (
+        np.empty_like(like, dtype, "C", shape=shape)
+        if isinstance(like, Traced)
+        else aligned_empty(shape, dtype)
+    )
+
+
 def known_type(dtype: np.dtype[Any]) -> Type | None:
     return _BY_SCALAR_NAME.get(dtype.type.__name__)
 
@@ -70,6 +90,8 @@ def named_type(dtype: npt.DTypeLike | None) -> Type:
 
 def is_untyped(value: object) -> bool:
     """Python's own numbers and sequences take the type of the other operand."""
+    if isinstance(value, Traced):
+        return bool(getattr(value, "_is_weak", False))
     return isinstance(value, int | float | list | tuple | range) and not isinstance(value, np.generic)
 
 
@@ -78,6 +100,8 @@ def view(value: object) -> Array:
     if isinstance(value, Rearranged):
         return value._operand()
     if not isinstance(value, np.ndarray):
+        if isinstance(value, Traced):
+            return value  # type: ignore[return-value]
         if hasattr(value, "__dlpack__"):
             return _view_tensor(value)
         _refuse_sparse(value)
@@ -159,6 +183,8 @@ def as_real(value: object, what: str) -> Array:
 
 def converted(array: Array, element: Type, what: str) -> Array:
     """For Python's numbers and for small side operands. An integer type must hold the values exactly."""
+    if isinstance(array, Traced):
+        return array.astype(numpy_type(element), copy=False)
     if element is BF16 and known_type(array.dtype) is not BF16:  # `astype` would round twice
         return cast(array, numpy_type(BF16))
     with np.errstate(all="ignore"):
@@ -184,7 +210,7 @@ def check_broadcast(array: Array, shape: Shape, what: str) -> None:
 
 
 def as_out(out: object, shape: Shape | None = None) -> Array:
-    if not isinstance(out, np.ndarray | Rearranged) and not hasattr(out, "__dlpack__"):
+    if not isinstance(out, np.ndarray | Rearranged | Traced) and not hasattr(out, "__dlpack__"):
         _refuse_sparse(out)
         raise TypeError(f"out must be an array, not {type(out).__name__}")
     array = out._stand_in() if isinstance(out, Rearranged) else view(out)
@@ -192,7 +218,7 @@ def as_out(out: object, shape: Shape | None = None) -> Array:
         check_out_shape(array, shape)
     if not array.flags.writeable:
         raise ValueError("out is read-only")
-    if _overlaps_itself(array):
+    if not isinstance(array, Traced) and _overlaps_itself(array):
         raise ValueError(f"out overlaps itself: shape {array.shape} with strides {array.strides}")
     return array
 

@@ -16,9 +16,8 @@ from ..ops.op import Shape
 from ..ops.run import Call
 from ..reference.cast import numpy_type
 from ..runtime.dlpack import tensor_behind
-from ..runtime.memory import aligned_empty
 from . import tags
-from .arrays import Array, Rearranged, callers_threads, known_type, record_write, still_valid, view
+from .arrays import Array, Rearranged, callers_threads, known_type, new_array, record_write, still_valid, view
 from .dispatch import LazyDispatcher, deferred
 from .stored import Stored
 
@@ -112,20 +111,24 @@ class Blocked(Rearranged, Stored):
 
     def _copied(self, form: Format, threads: object = None) -> Array:
         """To a format without blocks, and seen in logical order."""
-        data = aligned_empty(form.physical, self.dtype)
+        data = new_array(form.physical, self.dtype, self._view)
         _copy(self._data, self._format, form, data, None, threads)
         return _logical(data, form)
 
     def _operand(self) -> Array:
         form = self._format
-        return self._copied(form.unblocked(), callers_threads.get()) if form.blocks else np.asarray(self)
+        return (
+            self._copied(form.unblocked(), callers_threads.get())
+            if form.blocks
+            else _logical(self._data, form)
+        )
 
     def _stand_in(self) -> Array:
         if not self._format.blocks:
-            return np.asarray(self)
+            return _logical(self._data, self._format)
         form = self._format.unblocked()
-        data = aligned_empty(form.physical, self.dtype)
-        data.flags.writeable = self._data.flags.writeable
+        data = new_array(form.physical, self.dtype, self._view)
+        data.setflags(write=self._data.flags.writeable)
         return _logical(data, form)
 
     def _take(self, result: Array) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
+from types import MethodType
 from typing import Any, TypeVar
 
 from .._late import late_import
@@ -17,7 +18,7 @@ from ..ops.op import Op
 from ..ops.plan import Plan
 from ..ops.run import Call, layout_of
 from ..runtime import entry
-from .arrays import Array, Rearranged, callers_threads, check_out_shape, record_write
+from .arrays import Array, Rearranged, Traced, callers_threads, check_out_shape, record_write
 from .cpu import settings
 from .stored import Stored
 
@@ -57,7 +58,10 @@ def dispatcher(
         try:
             with machine().default_rounding():
                 call = bind(*args, **kwargs)
-                result = call.run(lambda *launched: known.add(args, kwargs, *launched))
+                if traced := [each for each in (*call.inputs, call.out) if isinstance(each, Traced)]:
+                    result = traced[0]._record(call)
+                else:
+                    result = call.run(lambda *launched: known.add(args, kwargs, *launched))
             if call.out is not None:
                 record_write(call.out)
             if isinstance(out, Rearranged):
@@ -129,6 +133,15 @@ class Primitive(Stored):
         return self._given()
 
 
+class Compiled:
+    """The base of whole programs, which make their own plans."""
+
+    __slots__ = ()
+
+    def _plan(self, /, *args: Any, **kwargs: Any) -> Plan:
+        raise NotImplementedError
+
+
 _binders: dict[Callable[..., Any], Callable[..., Call]] = {}
 
 
@@ -147,6 +160,10 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
 
     Any `isa=` can be planned on any machine. Sparse indices are checked, and a `Blocked` is reordered.
     """
+    if isinstance(primitive, MethodType):
+        primitive, operands = primitive.__func__, (primitive.__self__, *operands)
+    if isinstance(primitive, Compiled):
+        return primitive._plan(*operands, **options)
     if isinstance(primitive, Primitive):
         bind = primitive._bind
     elif callable(primitive) and primitive in _binders:
@@ -157,6 +174,8 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
         arguments.apply_defaults()
         bind, operands, options = _binders[primitive], tuple(arguments.arguments.values()), {}
     else:
-        raise TypeError(f"plan takes a jitdnn function or a prepared primitive, not {primitive!r}")
+        raise TypeError(
+            f"plan takes a jitdnn function, a prepared primitive or a jitted function, not {primitive!r}"
+        )
     with machine().default_rounding():
         return bind(*operands, **options).plan()

@@ -14,9 +14,8 @@ import numpy.typing as npt
 from ..ops.format import Format, in_order
 from ..ops.run import Call
 from ..reference.cast import numpy_type
-from ..runtime.memory import aligned_empty
 from . import tags
-from .arrays import Array, as_array, as_dtype, as_out, element_type, named_type, record_write
+from .arrays import Array, as_array, as_dtype, as_out, element_type, named_type, new_array, record_write
 from .blocked import Blocked, bind_physical, movable, reorder_physical
 from .dispatch import LazyDispatcher, deferred, planned_by
 
@@ -38,7 +37,7 @@ def _reorder_arguments(
     if out is None:
         movable(source, "x")
         is_kept = wanted is None or wanted == source.dtype
-        out = aligned_empty(new.physical, source.dtype if is_kept else numpy_type(named_type(wanted)))
+        out = new_array(new.physical, source.dtype if is_kept else numpy_type(named_type(wanted)), source)
     result = out if isinstance(out, Blocked) else Blocked(as_out(out), old.shape, tag)
     if result._format is not new and result._format != new:
         raise ValueError(f"out is {result.shape} in {result.tag!r}, but the result is {old.shape} in {tag!r}")

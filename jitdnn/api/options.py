@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
 import numpy.typing as npt
 
 from ..isa.levels import Level
@@ -50,9 +51,7 @@ class Options(NamedTuple):
             None if scale is None else as_real(scale, "scale"),
             None if zero_point is None else _zero_point(zero_point),
             parse_post_ops(post_ops),
-            Precision(
-                _choice(fpmath, "fpmath", _FPMATH), _choice(accumulation, "accumulation", _ACCUMULATION)
-            ),
+            parse_precision(fpmath, accumulation),
             level_for(isa),
             None if threads is None else positive_threads(threads),
             (fpmath, accumulation, isa),
@@ -85,6 +84,14 @@ class Options(NamedTuple):
             raise ValueError(
                 f"scale must be a scalar or one value for each of {n} columns, not shape {scale.shape}"
             )
+
+
+def parse_precision(fpmath: object, accumulation: object, ftz: object = False) -> Precision:
+    if not isinstance(ftz, bool | np.bool_):
+        raise ValueError(f"ftz must be True or False, not {ftz!r}")
+    return Precision(
+        _choice(fpmath, "fpmath", _FPMATH), _choice(accumulation, "accumulation", _ACCUMULATION), bool(ftz)
+    )
 
 
 def _choice(value: object, what: str, meanings: dict[str, str]) -> str:

@@ -129,11 +129,12 @@ def load_elements(
         asm.vpcmpgtd(whole, whole, asm.constant(struct.pack(f"<{whole.size // 4}i", *elements)))
         asm.vmaskmovps(whole, whole, source)
     else:
-        _gather(asm, whole, _addresses(asm, source, most(count), stride), size, count)
+        gather(asm, target, _addresses(asm, source, most(count), stride), size, count)
 
 
-def _gather(asm: Assembler, target: Vec, sources: Iterator[Mem], size: int, count: int | Count) -> None:
-    per_lane, done = 16 // size, asm.label("gathered")
+def gather(asm: Assembler, target: Vec, sources: Iterator[Mem], size: int, count: int | Count) -> None:
+    """An element at a time. An address is asked for only if its element exists."""
+    per_lane, done, target = 16 // size, asm.label("gathered"), target.sized(size * most(count))
     with asm.scope():
         spare = asm.vector() if most(count) > per_lane else target
         for first in range(0, most(count), per_lane):
@@ -160,15 +161,20 @@ def store_elements(
     if isinstance(count, Count) and stride == size and asm.level.evex:
         asm.emit(f"vmovdqu{8 * size}", target, source.sized(size * count.most), mask=count.mask())
         return
+    scatter(asm, _addresses(asm, target, most(count), stride), source, size, count)
+
+
+def scatter(asm: Assembler, targets: Iterator[Mem], source: Vec, size: int, count: int | Count) -> None:
+    """The reverse of `gather`, in the order of the lanes."""
     per_lane, lane, done = 16 // size, source.sized(16), asm.label("scattered")
-    for index, place in enumerate(_addresses(asm, target, most(count), stride)):
+    for index in range(most(count)):
         _skip_unless_exists(asm, index, count, done)
         if index and index % per_lane == 0:
             if asm.level.evex:
                 asm.valignd(source.sized(64), source.sized(64), source.sized(64), 4)
             else:
                 asm.vextractf128(lane, source.sized(32), 1)
-        asm.emit(f"vpextr{SUFFIX[size]}", place, lane, index % per_lane)
+        asm.emit(f"vpextr{SUFFIX[size]}", next(targets), lane, index % per_lane)
     asm.place(done)
 
 

@@ -40,6 +40,7 @@ S8, S16, S32, S64 = (
 )
 U8, U16, U32, U64 = (Type(f"u{bits}", f"uint{bits}", bits // 8, (0, 2**bits - 1)) for bits in (8, 16, 32, 64))
 BOOL = Type("bool", "bool", 1)
+POSITION = Type("position", "uint8", 1)  # of a buffer with no memory: each element is its own offset
 
 TYPES = (F64, F32, F16, BF16, S32, S8, U8)  # that primitives take; the others are for expressions
 SIGNED = {element.size: element for element in (S8, S16, S32, S64)}

@@ -7,7 +7,7 @@ that are only in the record cost no new code.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -51,8 +51,8 @@ def own_word(buffers: int, rank: int, index: int) -> Variable:
 
 
 class Nest:
-    def __init__(self, asm: Assembler, buffers: int, rank: int) -> None:
-        """`rank` is the number of axes in the task's record."""
+    def __init__(self, asm: Assembler, buffers: int, rank: int, at_zero: Collection[int] = ()) -> None:
+        """`rank` is the number of axes in the task's record. The buffers `at_zero` have no address."""
         addresses, self._task, self.scratch = ARGUMENTS[:3]
         asm.claim(self._task, self.scratch, addresses)
         self._asm, self._buffers, self._rank = asm, buffers, rank
@@ -60,7 +60,7 @@ class Nest:
         with asm.scope():
             start = asm.gpr()
             for index, cursor in enumerate(self._origin):
-                asm.mov(start, addresses + 8 * index)
+                asm.mov(start, 0 if index in at_zero else addresses + 8 * index)
                 asm.add(start, self._task + 8 * index)
                 asm.mov(cursor, start)
         asm.release(addresses)

@@ -86,7 +86,9 @@ def describe(loop: FusedLoop, elements: int) -> Iterator[str]:
     kernel, formula, length = loop.kernel, loop.kernel.formula, loop.lanes.length
     nodes = walk(formula.results)
     lanes = max(
-        (node.type for node in nodes if node.op != "constant"), key=lambda each: (each.size, not each.integer)
+        (node.type for node in nodes if node.op != "constant"),
+        key=lambda each: (each.size, not each.integer),
+        default=formula.types[-1],
     )
     width = 8 * formula.level.vector_bytes
     yield f"lanes: {lanes.numpy_name} in {width}-bit registers, {formula.step} elements a step"

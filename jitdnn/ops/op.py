@@ -95,6 +95,11 @@ class Op(ABC):
     operands: ClassVar[tuple[str, ...]] = ()  # the first inputs' names. Any others are "arg0", "arg1", ...
     overwritable: ClassVar[tuple[str, ...]] = ()  # those that may be the result itself, as the others may
 
+    @property
+    def flushes(self) -> bool:
+        """Whether its kernels run with subnormals taken as zeros."""
+        return False
+
     def names(self, inputs: int) -> tuple[str, ...]:
         extra = inputs - len(self.operands)
         return (
@@ -114,3 +119,7 @@ class Op(ABC):
     @abstractmethod
     def reference(self, inputs: Sequence[Array]) -> Array:
         """The result is not empty. It is a new array."""
+
+    def reference_into(self, buffers: Sequence[Array]) -> None:
+        """On the buffers that its launches would get: the inputs, and then the result."""
+        buffers[-1][...] = self.reference(buffers[:-1])

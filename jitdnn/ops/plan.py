@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..isa.levels import LEVELS, REFERENCE, Level
 from ..isa.program import Program, joined
+from ..kernels.flushing import Flushing
 from ..kernels.spec import KernelSpec
 from ..runtime import entry, log
 from ..runtime.cache import Cache
@@ -129,6 +130,9 @@ def plan_for(op: Op, inputs: tuple[Layout, ...], out: Layout, context: Context) 
             lowering = Lowering((), lambda: ["the result is empty"])
         else:
             lowering = op.lower(inputs, out, context)
+            if op.flushes:
+                launches = [each._replace(kernel=Flushing(each.kernel)) for each in lowering.launches]
+                lowering = lowering._replace(launches=launches)
         return Plan(context.level, lowering, (*op.names(len(inputs)), OUT))
 
     return make() if context.level is REFERENCE else plans.get((op, inputs, out, context), make)

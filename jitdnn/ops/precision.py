@@ -41,6 +41,7 @@ def sum_type(a: Type, b: Type) -> Type:
 class Precision(NamedTuple):
     fpmath: str = "strict"  # or "bf16", "f16" or "any": what float32 operands may be rounded to
     accumulation: str = "strict"  # or "relaxed"
+    ftz: bool = False  # subnormals count as zeros
 
     def unit(self, level: Level, a: Type, b: Type, size: Size = Size()) -> DotUnit:  # noqa: B008
         return next(unit for unit, objections in self._verdicts(level, a, b, size) if not objections)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..isa.types import Type
 from ..kernels.epilogue import SUMS, Strides
 from ..kernels.expr.node import Expr, walk
-from ..reference.cast import Array, cast, numpy_type
+from ..reference.cast import Array, cast, flushed, numpy_type
 from ..reference.expr import evaluate
 from .op import Layout, Op, Shape
 from .precision import Precision
@@ -24,6 +24,16 @@ class ProductOp(Op):
     fused: str  # the epilogue, in the user's words
     zero_point: int
     precision: Precision
+
+    @property
+    def flushes(self) -> bool:
+        return self.precision.ftz
+
+    def reference_into(self, buffers: Sequence[Array]) -> None:
+        *inputs, out = buffers
+        out[...] = (
+            flushed(self.reference(list(map(flushed, inputs)))) if self.flushes else self.reference(inputs)
+        )
 
     def finished(self, sums: Array, arrays: Sequence[Array]) -> Array:
         """The reference's last step."""

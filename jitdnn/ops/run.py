@@ -5,20 +5,21 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ..isa.levels import REFERENCE, Level
-from ..isa.types import Type
+from ..isa.types import U8, Type
 from ..reference.cast import Array, numpy_type, type_of
 from ..runtime import log
-from ..runtime.memory import aligned_zeros
+from ..runtime.memory import aligned_empty, aligned_zeros
 from ..runtime.native import address_of
 from ..runtime.pool import Job, pool
 from .machine import machine
-from .op import OUT, Context, Layout, Lowering, Op, Packer, Shape
-from .plan import Plan, kernels, plan_for, plans
+from .op import Context, Layout, Lowering, Op, Packer, Shape
+from .plan import Plan, kernels, plan_for
 
 Recorder = Callable[[Job, Sequence[Array], Sequence[bool], bool], None]
 
@@ -55,15 +56,29 @@ def launch(plan: Plan, buffers: Sequence[Array]) -> None:
         log.write("exec", f"{plan.impl} ({shapes}), {plan.threads} threads: {milliseconds:.4f} ms")
 
 
+@dataclass(frozen=True)
+class PackOp(Op):
+    """It finds its result all zeros. Only kernels read that, so the reference never needs it."""
+
+    operands = ("source",)
+
+    packer: Packer
+
+    def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
+        return U8, (self.packer.size(),)
+
+    def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
+        return Lowering([self.packer.lower(inputs[0], context)], lambda: ["packs the weights"])
+
+    def reference(self, inputs: Sequence[Array]) -> Array:
+        raise NotImplementedError("the reference reads its weights as they are")
+
+
 def pack(packer: Packer, source: Array, level: Level, threads: int) -> Array:
-    packed, layout, context = aligned_zeros(packer.size()), layout_of(source), Context(level, threads)
-
-    def make() -> Plan:
-        lowering = Lowering([packer.lower(layout, context)], lambda: ["packs the weights"])
-        return Plan(level, lowering, ("source", OUT))
-
+    packed = aligned_zeros(packer.size())
     if source.size:
-        launch(plans.get((packer, layout, context), make), [source, packed])
+        plan = plan_for(PackOp(packer), (layout_of(source),), layout_of(packed), Context(level, threads))
+        launch(plan, [source, packed])
     return packed
 
 
@@ -78,10 +93,12 @@ class Constant:
         self.layout = Layout.contiguous(type_of(array.dtype), array.shape)
         self._plain: Array | None = array
         self._packed: dict[Packer, Array] = {}
+        self._held: Array | None = None
         if first:
             self.packed(*first)
         if self._plain is not None:
-            self._plain = array.copy()
+            self._plain = aligned_empty(array.shape, array.dtype)
+            self._plain[...] = array
 
     def packed(self, packer: Packer, level: Level, threads: int) -> Array:
         if packer not in self._packed:
@@ -92,10 +109,16 @@ class Constant:
 
     def plain(self) -> Array:
         """It is contiguous. If it had to be unpacked, it is not kept."""
-        if (plain := self._plain) is not None:
+        if (plain := self._plain) is not None or (plain := self._held) is not None:
             return plain
         packer = next(each for each in self._packed.copy() if each.keeps(self.layout.type))
         return np.ascontiguousarray(packer.unpacked(self._packed[packer])).reshape(self.layout.shape)
+
+    def held(self) -> Array:
+        """The same, but kept from now on, for programs that read it as it is."""
+        if self._held is None:
+            self._held = self.plain()
+        return self._held
 
 
 class Call(NamedTuple):

@@ -63,6 +63,13 @@ def cast(x: Array, dtype: np.dtype[Any]) -> Array:
     return result
 
 
+def flushed(x: Array) -> Array:
+    """With subnormals as zeros. Those of float16 stay, since they are normal once widened."""
+    if x.dtype.name not in ("float64", "float32", "bfloat16"):
+        return x
+    return np.where(np.abs(x) < np.finfo("f8" if x.itemsize == 8 else "f4").tiny, np.zeros((), x.dtype), x)
+
+
 def _nan_bits(nans: Array, dtype: np.dtype[Any]) -> Array:
     """As x86 converts them: the sign and the top of the payload stay, and the NaN becomes quiet."""
     old, new, width = fraction_bits(nans.dtype), fraction_bits(dtype), 8 * dtype.itemsize

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+from numpy.lib.stride_tricks import as_strided
 
 Array = npt.NDArray[Any]
 
@@ -45,3 +46,19 @@ def windows(
         widths[axis], steps[axis] = (margin, margin), slice(None, None, step)
     padded = np.pad(x.astype(np.float64), widths, constant_values=filler)
     return np.lib.stride_tricks.sliding_window_view(padded, taps, tuple(axes))[tuple(steps)]
+
+
+def element_offsets(array: Array) -> Array:
+    """How many elements further on in memory each is than the first."""
+    steps = zip(np.indices(array.shape, sparse=True), array.strides, strict=True)
+    return sum(
+        (index * (stride // array.itemsize) for index, stride in steps), np.zeros(array.shape, np.int64)
+    )
+
+
+def reached_from(array: Array, offsets: Array) -> tuple[Array, Array]:
+    """The memory that lies so many elements past each of the array's, as a flat array and indices into it."""
+    places, size = element_offsets(array) + offsets, array.itemsize
+    lowest, raw = min(int(places.min()), 0), array.view(f"u{size}")
+    start = as_strided(raw, (1 - lowest,), (-size,))[-1:]
+    return as_strided(start, (int(places.max()) - lowest + 1,), (size,)).view(array.dtype), places - lowest

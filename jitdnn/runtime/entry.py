@@ -6,11 +6,12 @@ import sys
 import weakref
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
+from ..isa.program import Program
 from . import entry_code, objects
 from .cache import once
 from .dlpack import capsule_pointer
@@ -74,7 +75,7 @@ def _is_known_by_code(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "fiub" or dtype.isbuiltin == 2
 
 
-def _byte_range(buffer: Array) -> tuple[int, int]:
+def byte_range(buffer: Array) -> tuple[int, int]:
     """Where its bytes start and end, relative to its first element."""
     if buffer.flags.forc:
         return 0, buffer.nbytes
@@ -101,7 +102,7 @@ class Route:
         *inputs, result = buffers
         is_new = id(result) not in numbers
         out = len(numbers) + 1 if is_new else numbers[id(result)]
-        result_start, result_end = (0, 0) if is_new else _byte_range(result)
+        result_start, result_end = (0, 0) if is_new else byte_range(result)
         constants, tail = [], [*result.shape]
         for buffer, may_be_out in zip(inputs, in_place, strict=True):  # each in Binding's order
             if (number := numbers.get(id(buffer))) is None:
@@ -110,7 +111,7 @@ class Route:
             elif result_start == result_end:
                 tail += number, 0, 0, 0, 0
             else:
-                start, end = _byte_range(buffer)
+                start, end = byte_range(buffer)
                 first = result_start - end + 1
                 tail += number, 0, first, result_end - start - first, may_be_out
         tail += out, 0, 0, 0, 0
@@ -124,13 +125,18 @@ class Route:
         self._alive = words, job, constants, others, dtype
 
 
+class AnyRoute(Protocol):
+    signature: bytes
+    address: int
+
+
 class Routes:
     """The table behind one builtin. When a signature's few places are taken, one of them is overwritten."""
 
     def __init__(self, places: int) -> None:
         self.table = np.zeros(places + WAYS - 1, np.int64)
         self._cells = self.table.data.cast("B").cast("q")
-        self._routes: list[Route | None] = [None] * len(self.table)
+        self._routes: list[AnyRoute | None] = [None] * len(self.table)
         self._added = 0
         _all_routes.add(weakref.ref(self, _all_routes.discard))
 
@@ -158,8 +164,10 @@ class Routes:
         numbers = {id(given): number for number, given in enumerate(arrays, 1)}
         if not set(map(id, buffers)).issuperset(numbers):
             return  # an argument was converted
-        route = Route(signature, numbers, others, job, buffers, in_place, releases_gil)
-        self._put(self._place_for(signature), route)
+        self.insert(Route(signature, numbers, others, job, buffers, in_place, releases_gil))
+
+    def insert(self, route: AnyRoute) -> None:
+        self._put(self._place_for(route.signature), route)
 
     def _place_for(self, signature: bytes) -> int:
         """Its own route's, or else a free one, or else each of its places in turn."""
@@ -173,7 +181,7 @@ class Routes:
                 return place
         return chosen
 
-    def _put(self, place: int, route: Route | None) -> None:
+    def _put(self, place: int, route: AnyRoute | None) -> None:
         # One statement with no call in it, and the old route freed after: no other thread can run in between.
         old, address = self._routes[place], route.address if route else 0
         self._cells[place], self._routes[place] = address, route
@@ -201,20 +209,25 @@ if hasattr(os, "register_at_fork"):  # a child has no workers, and only the gene
 def fast_entry(fallback: Callable[..., Array], routes: Routes) -> Callable[..., Array]:
     """A callable that follows `routes`, and passes any other call to `fallback`."""
     native = _native()
-    return _builtin(native.enter, (fallback, routes.table, routes)) if native else fallback
+    return native.entry(fallback, routes) if native else fallback
 
 
-class _Native:
-    def __init__(self) -> None:
+class Builtins:
+    """An entry's code, and the function that gives the signatures that it looks for."""
+
+    def __init__(self, enter: Callable[[Links], Program], numbers_vary: bool) -> None:
         core = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
         _, numpy_api = capsule_pointer(core._ARRAY_API)
         new_array = read_word(numpy_api + 8 * _NEW_FROM_DESCR)
         keep_forever(hits)
         links = Links(new_array, pool().run_address, scratch_key(), address_of(hits))
-        self.enter = _method_definition(install_forever(entry_code.enter(links)))
+        self._enter = _method_definition(install_forever(enter(links)))
         self.describe = _builtin(
-            _method_definition(install_forever(entry_code.describe(scratch_key()))), None
+            _method_definition(install_forever(entry_code.describe(scratch_key(), numbers_vary))), None
         )
+
+    def entry(self, fallback: Callable[..., Any], routes: Routes) -> Callable[..., Any]:
+        return _builtin(self._enter, (fallback, routes.table, routes))
 
 
 def _method_definition(function: int) -> int:
@@ -239,5 +252,5 @@ def _builtin(definition: int, state: object) -> Callable[..., Any]:
 
 
 @once
-def _native() -> _Native | None:
-    return _Native() if objects.are_as_expected() else None
+def _native() -> Builtins | None:
+    return Builtins(entry_code.enter, False) if objects.are_as_expected() else None

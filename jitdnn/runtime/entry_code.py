@@ -6,6 +6,7 @@ is unusual, the same arguments go to a Python function, which does the checking 
 """
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -22,7 +23,7 @@ from .signature_code import Workspace, write_signature
 MAX_ADDRESSES = (Workspace.END - Workspace.ADDRESSES) // 8  # a call's buffers, and its widest step's
 WAYS = 4  # a route may sit in its signature's own place in the table or in one of the next three
 # In Python 3.10 the first is only an inline function. The callee is always a Python function.
-_VECTORCALL = "PyObject_Vectorcall" if sys.version_info >= (3, 11) else "_PyFunction_Vectorcall"
+VECTORCALL = "PyObject_Vectorcall" if sys.version_info >= (3, 11) else "_PyFunction_Vectorcall"
 
 
 class RouteField(IntEnum):
@@ -60,21 +61,21 @@ class Links:
     hit_counter: int
 
 
-def _find_workspace(asm: Assembler, scratch: Gpr, scratch_key: int, give_up: Label) -> None:
+def find_workspace(asm: Assembler, scratch: Gpr, scratch_key: int, give_up: Label) -> None:
     asm.call_function(symbol("pthread_getspecific"), scratch_key)
     asm.mov(scratch, rax)
     asm.jump_if(scratch, "e", 0, give_up)
     asm.jump_if(scratch + Workspace.IN_USE, "ne", 0, give_up)
 
 
-def describe(scratch_key: int) -> Program:
+def describe(scratch_key: int, numbers_vary: bool) -> Program:
     """A builtin that returns the signature of its arguments as bytes, which are empty if there is none."""
     asm = Assembler(BASELINE, "entry_describe")
     arguments = [asm.slot(register) for register in (rsi, rdx, rcx)]
     scratch, arrays, size = (asm.gpr(0, lasting=True) for _ in range(3))
     done = asm.label("done")
-    _find_workspace(asm, scratch, scratch_key, done)
-    write_signature(asm, arguments, scratch, arrays, done)
+    find_workspace(asm, scratch, scratch_key, done)
+    write_signature(asm, arguments, scratch, arrays, done, numbers_vary)
     asm.mov(size, scratch + Workspace.SIGNATURE)
     asm.place(done)
     asm.lea(rdi, scratch + Workspace.SIGNATURE)
@@ -88,19 +89,37 @@ def enter(links: Links) -> Program:
     state, *arguments = (asm.slot(register) for register in (rdi, rsi, rdx, rcx))
     miss, finished, overlap = map(asm.label, ("miss", "finished", "overlap"))
     scratch, arrays = asm.gpr(lasting=True), asm.gpr(lasting=True)
-    _find_workspace(asm, scratch, links.scratch_key, miss)
+    find_workspace(asm, scratch, links.scratch_key, miss)
     write_signature(asm, arguments, scratch, arrays, miss)
     route, result = asm.gpr(lasting=True), asm.gpr(lasting=True)
-    _look_up(asm, route, state, scratch, miss)
+    look_up(asm, route, state, scratch, miss)
 
     asm.comment("an allocator or another thread may evict the route, or take an array out of its list")
     asm.mov(rax, route + RouteField.NEW_DTYPE)
     asm.or_(rax, route + RouteField.RELEASES_GIL)
     with asm.when(rax, "ne", 0):
-        _hold(asm, route, scratch, arrays)
+        hold(asm, route, scratch, arrays)
     _obtain_result(asm, links, route, result, scratch)
     asm.jump_if(result, "e", 0, finished)
     step_addresses = _bind(asm, route, result, scratch, overlap)
+    run_job(asm, links, route, scratch, step_addresses)
+    asm.place(finished)
+    let_go(asm, scratch, arrays)
+    asm.mov(rax, result)
+    asm.jump(asm.exit)
+
+    asm.place(overlap)
+    asm.call_function(symbol("Py_DecRef"), result)
+    let_go(asm, scratch, arrays)
+    asm.place(miss)
+    asm.mov(rdi, state)
+    asm.call_function(symbol(VECTORCALL), rdi + TUPLE_ITEMS, *arguments)
+    return asm.finish()
+
+
+def run_job(asm: Assembler, links: Links, route: Gpr, scratch: Gpr, end_of_addresses: Gpr) -> None:
+    """Leaves what the pool returns in rax."""
+    done = asm.label("ran")
     asm.mov(rax, links.hit_counter)
     asm.inc(rax + 0)
 
@@ -109,28 +128,30 @@ def enter(links: Links) -> Program:
         asm.call_function(links.run, route + RouteField.JOB, rsi, room, scratch)
 
     with asm.when(route + RouteField.RELEASES_GIL, "ne", 0):
-        room = asm.slot(step_addresses)
+        room = asm.slot(end_of_addresses)
         asm.call_function(symbol("PyEval_SaveThread"))
         thread_state = asm.slot(rax)
         run(room)
+        outcome = asm.slot(rax)
         asm.call_function(symbol("PyEval_RestoreThread"), thread_state)
-        asm.jump(finished)
-    run(step_addresses)
-    asm.place(finished)
-    _let_go(asm, scratch, arrays)
-    asm.mov(rax, result)
-    asm.jump(asm.exit)
-
-    asm.place(overlap)
-    asm.call_function(symbol("Py_DecRef"), result)
-    _let_go(asm, scratch, arrays)
-    asm.place(miss)
-    asm.mov(rdi, state)
-    asm.call_function(symbol(_VECTORCALL), rdi + TUPLE_ITEMS, *arguments)
-    return asm.finish()
+        asm.mov(rax, outcome)
+        asm.jump(done)
+    run(end_of_addresses)
+    asm.place(done)
 
 
-def _look_up(asm: Assembler, route: Gpr, state: Mem, scratch: Gpr, miss: Label) -> None:
+def new_array(asm: Assembler, links: Links, dtype: Mem, rank: Mem, find_shape: Callable[[Gpr], None]) -> None:
+    """Leaves it in rax; or 0, with the error set, if there is no memory."""
+    asm.call_function(symbol("Py_IncRef"), dtype)  # numpy steals a reference
+    asm.mov(rax, 0)
+    asm.push(rax)  # the seventh and eighth arguments
+    asm.push(rax)
+    find_shape(rcx)
+    asm.call_function(links.new_array, id(np.ndarray), dtype, rank, rcx, 0, 0)
+    asm.add(rsp, 16)
+
+
+def look_up(asm: Assembler, route: Gpr, state: Mem, scratch: Gpr, miss: Label) -> None:
     place, ways, offset = rsi, rdx, rcx
     asm.mov(rax, state)
     asm.mov(rax, rax + (TUPLE_ITEMS + 8))
@@ -155,22 +176,22 @@ def _look_up(asm: Assembler, route: Gpr, state: Mem, scratch: Gpr, miss: Label) 
     asm.jump(compare, "nz")
 
 
-def _hold(asm: Assembler, route: Gpr, scratch: Gpr, arrays: Gpr) -> None:
+def hold(asm: Assembler, route: Gpr, scratch: Gpr, arrays: Gpr) -> None:
     """Takes a reference to the route's owner and to each array."""
     asm.mov(scratch + Workspace.IN_USE, 1)
     asm.copy(scratch + Workspace.HELD, route + RouteField.OWNER)
     asm.mov(rcx, arrays)
-    hold = asm.place(asm.label("hold"))
+    again = asm.place(asm.label("hold"))
     asm.mov(rax, scratch + rcx * 8 + Workspace.HELD)
     asm.inc(rax + ObjectField.REFERENCES)
     asm.dec(rcx)
-    asm.jump(hold, "ns")
+    asm.jump(again, "ns")
 
 
-def _let_go(asm: Assembler, scratch: Gpr, arrays: Gpr) -> None:
-    """Undoes `_hold`, if it ran. Only CPython can drop an object's last reference."""
+def let_go(asm: Assembler, scratch: Gpr, arrays: Gpr) -> None:
+    """Undoes `hold`, if it ran. Only CPython can drop an object's last reference."""
     asm.jump_if(scratch + Workspace.IN_USE, "e", 0, done := asm.label("none_held"))
-    let_go = asm.place(asm.label("let_go"))
+    again = asm.place(asm.label("let_go"))
     following = asm.label("held_elsewhere")
     asm.mov(rdi, scratch + arrays * 8 + Workspace.HELD)
     asm.dec(rdi + ObjectField.REFERENCES)
@@ -179,7 +200,7 @@ def _let_go(asm: Assembler, scratch: Gpr, arrays: Gpr) -> None:
     asm.call_function(symbol("Py_DecRef"), rdi)
     asm.place(following)
     asm.dec(arrays)
-    asm.jump(let_go, "ns")
+    asm.jump(again, "ns")
     asm.mov(scratch + Workspace.IN_USE, 0)
     asm.place(done)
 
@@ -192,15 +213,12 @@ def _obtain_result(asm: Assembler, links: Links, route: Gpr, result: Gpr, scratc
         asm.mov(result, place)
         asm.inc(result + ObjectField.REFERENCES)
         asm.jump(done)
-    asm.call_function(symbol("Py_IncRef"), route + RouteField.NEW_DTYPE)  # numpy steals a reference
-    asm.mov(rax, 0)
-    asm.push(rax)  # the seventh and eighth arguments
-    asm.push(rax)
-    asm.mov(rcx, route + RouteField.SIGNATURE)
-    asm.lea(rcx, route + rcx + RouteField.SIGNATURE)
-    dtype, rank = route + RouteField.NEW_DTYPE, route + RouteField.NEW_RANK
-    asm.call_function(links.new_array, id(np.ndarray), dtype, rank, rcx, 0, 0)
-    asm.add(rsp, 16)
+
+    def find_shape(register: Gpr) -> None:
+        asm.mov(register, route + RouteField.SIGNATURE)
+        asm.lea(register, route + register + RouteField.SIGNATURE)
+
+    new_array(asm, links, route + RouteField.NEW_DTYPE, route + RouteField.NEW_RANK, find_shape)
     asm.mov(result, rax)
     asm.mov(rcx, route + RouteField.OUT)
     asm.mov(place, rax)

@@ -18,6 +18,8 @@ from .native import address_of, c_function, call_c, ffi, symbol
 
 SCRATCH_BYTES = 4 << 20  # per thread; only the pages that a kernel touches become real
 WORKSPACE_BYTES = 512 << 10  # after the scratch, for the fast entry; it starts with a word of 0
+ARENA_BYTES = 32 << 20  # for programs' intermediate arrays, in a thread that calls them
+ARENA_AT = 6 << 20  # from the scratch
 _HUGE_PAGE = 2 << 20
 _CACHE_LINE = 64
 
@@ -79,11 +81,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[A
     return np.ndarray(shape, dtype, raw, -address_of(raw) % _CACHE_LINE)
 
 
-def new_scratch() -> int:
+def new_scratch(size: int = SCRATCH_BYTES + WORKSPACE_BYTES) -> int:
     """One thread's scratch, from the C heap so that `free` can be its destructor."""
     address = np.zeros(1, np.int64)
-    if call_c("posix_memalign", address_of(address), _HUGE_PAGE, SCRATCH_BYTES + WORKSPACE_BYTES):
-        raise MemoryError(f"cannot allocate {SCRATCH_BYTES} bytes of scratch")
+    if call_c("posix_memalign", address_of(address), _HUGE_PAGE, size):
+        raise MemoryError(f"cannot allocate {size} bytes of scratch")
     call_c("madvise", int(address[0]), SCRATCH_BYTES, mmap.MADV_HUGEPAGE)
     ctypes.memset(int(address[0]) + SCRATCH_BYTES, 0, 8)
     return int(address[0])
@@ -102,6 +104,12 @@ def own_scratch() -> int:
     key = scratch_key()
     scratch = c_function("pthread_getspecific", 1)(key)
     if not scratch:
-        scratch = new_scratch()
+        scratch = new_scratch(ARENA_AT + ARENA_BYTES)
+        call_c("madvise", scratch + ARENA_AT, ARENA_BYTES, mmap.MADV_HUGEPAGE)
         call_c("pthread_setspecific", key, scratch)
     return scratch
+
+
+def release_own_arena() -> None:
+    """Gives its pages back to the system."""
+    call_c("madvise", own_scratch() + ARENA_AT, ARENA_BYTES, mmap.MADV_DONTNEED)

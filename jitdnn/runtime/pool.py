@@ -4,8 +4,8 @@ import os
 import signal
 import threading
 from array import array
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -31,16 +31,29 @@ class Step(NamedTuple):
     buffers: Sequence[tuple[int, int]]  # each is an index into the call's addresses, and an offset in bytes
 
 
+class Check(NamedTuple):
+    """Stops the job if a byte is not 0."""
+
+    fail: Callable[[], NoReturn]  # is then called
+    buffer: tuple[int, int]
+
+
 class Job:
     """Steps, as generated code reads them. They run in order, and each ends before the next starts."""
 
-    __slots__ = ("_kernels", "_words", "address", "most_buffers", "threads")
+    __slots__ = ("_kernels", "_words", "address", "failures", "most_buffers", "threads")
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[Step | Check]) -> None:
         self._kernels = []
         self.threads, self.most_buffers = 1, 0
         words: list[int] = []
-        for kernel, shares, buffers in steps:
+        self.failures: dict[int, Callable[[], NoReturn]] = {}  # by address, as generated code returns them
+        for step in steps:
+            if isinstance(step, Check):
+                self.failures[id(step.fail)], self.most_buffers = step.fail, max(self.most_buffers, 1)
+                words += id(step.fail), 0, 0, 0, 1, 0, _STEP_HEAD_BYTES + 16, *step.buffer
+                continue
+            kernel, shares, buffers = step
             if busy := list(filter(len, shares)):  # a thread with no task of its own steals none
                 _append_step(words, kernel, busy, buffers)
                 self._kernels.append(kernel)
@@ -99,7 +112,8 @@ class Pool:
         table = array("q", addresses)
         table.frombytes(bytes(8 * job.most_buffers))
         start = table.buffer_info()[0]
-        self._run(job.address, start, start + 8 * len(addresses), own_scratch())
+        if failure := self._run(job.address, start, start + 8 * len(addresses), own_scratch()):
+            job.failures[failure]()
 
     def _grow(self, threads: int) -> None:
         """If the system refuses a thread, its share is simply stolen by the others."""

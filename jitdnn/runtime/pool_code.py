@@ -26,7 +26,10 @@ _SYS_SCHED_YIELD, _SYS_FUTEX, _FUTEX_WAIT, _FUTEX_WAKE = 24, 202, 128, 129
 
 
 class StepField(IntEnum):
-    """A job is its steps, back to back, and then a 0. A step's places count bytes from its start."""
+    """A job is its steps, back to back, and then a 0. A step's places count bytes from its start.
+
+    A step with no threads is a check. If its buffer's byte is not 0, the job ends, and returns its KERNEL.
+    """
 
     KERNEL = 0
     TASK_BYTES = 8
@@ -141,7 +144,7 @@ def worker(run_tasks_address: int) -> Program:
 
 
 def run(pool_address: int, run_tasks_address: int) -> Program:
-    """run(job, addresses, room, scratch): runs every step, under the default MXCSR.
+    """run(job, addresses, room, scratch): runs the steps under the default MXCSR, and returns 0 if all ran.
 
     `room` is for the addresses of any one step's buffers. The caller's MXCSR is restored.
     """
@@ -156,6 +159,7 @@ def run(pool_address: int, run_tasks_address: int) -> Program:
         asm.mov(current, _DEFAULT_MXCSR)
         asm.ldmxcsr(current)
 
+    stopped = asm.label("stopped")
     with asm.while_(step + StepField.KERNEL, "ne", 0):
         alone, done = asm.label("alone"), asm.label("done")
         _list_buffers(asm, step, addresses, room, buffers)
@@ -163,6 +167,10 @@ def run(pool_address: int, run_tasks_address: int) -> Program:
         asm.add(task, step)
         asm.mov(left, step + StepField.TASK_COUNT)
         with asm.when(step + StepField.THREADS, "ne", 1):
+            with asm.when(step + StepField.THREADS, "e", 0):
+                asm.mov(rax, buffers + 0)
+                asm.jump_if((rax + 0).sized(1), "e", 0, done)
+                asm.jump(stopped)
             asm.mov(rdi, pool_address)
             with asm.when(has_workers, "e", 0):
                 asm.comment("if another caller has the workers, the cores are in use anyway")
@@ -185,6 +193,7 @@ def run(pool_address: int, run_tasks_address: int) -> Program:
         asm.place(done)
         asm.mov(step, task)
 
+    asm.place(stopped)
     with asm.when(has_workers, "ne", 0):
         asm.mov(rax, pool_address)
         asm.mov(rax + PoolField.BUSY, 0)
@@ -192,6 +201,7 @@ def run(pool_address: int, run_tasks_address: int) -> Program:
     asm.mov(rax.sized(4), current)
     with asm.when(rax.sized(4), "ne", callers):
         asm.ldmxcsr(callers)
+    asm.mov(rax, step + StepField.KERNEL)
     return asm.finish()
 
 

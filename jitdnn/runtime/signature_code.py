@@ -24,10 +24,12 @@ from .memory import SCRATCH_BYTES, WORKSPACE_BYTES
 from .objects import TUPLE_ITEMS, ArrayField, ObjectField
 
 MAX_DEPTH = 2
+MOST_RESULTS = 1024
 MAX_WORDS = 1 << 14  # checked before each argument, so the last one may run past it
 _MAX_VALUE_BYTES = 1024
 _ROOM_WORDS = MAX_WORDS + 136  # an array has at most 64 axes
 _ARRAY_TAG, _SEQUENCE_TAG, _VALUE_TAG, _OUT_TAG = 1, 2, 3, 4  # in the low bits, which are 0 in an address
+NUMPY_NUMBERS = tuple(np.dtype(code).type for code in "fdeilqbhBHILQ")
 _OUT = sys.intern("out")  # the usual keyword, which takes just one word
 _WRITE_FLAGS = 0x8000_0400  # numpy's WRITEABLE and WARN_ON_WRITE
 
@@ -38,21 +40,32 @@ class Workspace(IntEnum):
     IN_USE = SCRATCH_BYTES  # a finaliser or an allocator may call jitdnn from inside a call
     SIGNATURE = IN_USE + 8
     HELD = SIGNATURE + 8 * _ROOM_WORDS  # the route's owner, the arrays among the arguments, a new result
-    ADDRESSES = HELD + 8 * (_ROOM_WORDS // 2 + 2)
+    ADDRESSES = HELD + 8 * (_ROOM_WORDS + MOST_RESULTS + 2)
     END = SCRATCH_BYTES + WORKSPACE_BYTES
 
 
-def write_signature(asm: Assembler, arguments: list[Mem], scratch: Gpr, arrays: Gpr, give_up: Label) -> None:
-    """Takes a vectorcall's items, count and keywords. Lists the arrays in HELD, and counts them."""
+def write_signature(
+    asm: Assembler,
+    arguments: list[Mem],
+    scratch: Gpr,
+    arrays: Gpr,
+    give_up: Label,
+    numbers_vary: bool = False,
+) -> None:
+    """Takes a vectorcall's items, count and keywords. Lists the arrays in HELD, and counts them.
+
+    If `numbers_vary`, floats and numpy's numbers are listed like arrays, and only their types are written.
+    """
     with asm.scope():
         asm.claim(rax, rcx)
-        _Walk(asm, scratch, arrays, give_up).write(*arguments)
+        _Walk(asm, scratch, arrays, give_up, numbers_vary).write(*arguments)
 
 
 class _Walk:
     """One loop over every level of the arguments. rax is the argument in hand, and rcx its type."""
 
-    def __init__(self, asm: Assembler, scratch: Gpr, arrays: Gpr, give_up: Label) -> None:
+    def __init__(self, asm: Assembler, scratch: Gpr, arrays: Gpr, give_up: Label, numbers_vary: bool) -> None:
+        self._varying = asm.label("varying") if numbers_vary else None
         self._asm, self._scratch, self._arrays, self._give_up = asm, scratch, arrays, give_up
         self._size, self._hash, self._depth = asm.gpr(16), asm.gpr(0), asm.gpr(0)
         self._items, self._end, self._word, self._length = (asm.gpr() for _ in range(4))
@@ -107,11 +120,14 @@ class _Walk:
         self._asm.rol(self._hash, 7)
         self._asm.add(self._hash, word)
 
+    def _list(self) -> None:
+        self._asm.inc(self._arrays)
+        self._asm.mov(self._scratch + self._arrays * 8 + Workspace.HELD, rax)
+
     def _array(self) -> None:
         asm, word, offset = self._asm, self._word, self._length
         with asm.when(rcx, "e", id(np.ndarray)):
-            asm.inc(self._arrays)
-            asm.mov(self._scratch + self._arrays * 8 + Workspace.HELD, rax)
+            self._list()
             asm.mov(offset.sized(4), rax + ArrayField.RANK)
             asm.shl(offset, 3)
             asm.mov(word.sized(4), rax + ArrayField.FLAGS)
@@ -158,9 +174,14 @@ class _Walk:
         asm, word, length = self._asm, self._word, self._length
         found = asm.label("value")
         with asm.when(rcx, "e", id(float)):
-            asm.lea(word, rcx + _VALUE_TAG)
-            self._put(word)
-            asm.mov(rax, rax + objects.SCALAR_VALUE)
+            if self._varying:
+                asm.place(self._varying)
+                self._list()
+                asm.lea(rax, rcx + _VALUE_TAG)
+            else:
+                asm.lea(word, rcx + _VALUE_TAG)
+                self._put(word)
+                asm.mov(rax, rax + objects.SCALAR_VALUE)
             asm.jump(self._as_it_is)
         with asm.when(rcx, "e", id(str)):
             asm.mov(word.sized(4), rax + ObjectField.STR_STATE)
@@ -207,13 +228,14 @@ class _Walk:
     def _scalar(self) -> None:
         """Searches a table of numpy's number types and their sizes, which ends with a size of 0."""
         asm, row, length = self._asm, self._word, self._length
-        dtypes = map(np.dtype, "fdeilqbhBHILQ")
-        rows = [*((id(dtype.type), dtype.itemsize) for dtype in dtypes), (0, 0)]
+        rows = [*((id(kind), np.dtype(kind).itemsize) for kind in NUMPY_NUMBERS), (0, 0)]
         asm.lea(row, asm.constant(b"".join(struct.pack("2q", *pair) for pair in rows)))
         search = asm.place(asm.label("scalar"))
         asm.mov(length, row + 8)
         asm.jump_if(length, "e", 0, self._as_it_is)
         asm.add(row, 16)
         asm.jump_if(rcx, "ne", row - 16, search)
+        if self._varying:
+            asm.jump(self._varying)
         asm.mov(self._word, length)
         asm.add(rax, objects.SCALAR_VALUE)

@@ -227,7 +227,7 @@ def _instruction(vec: Vectors, node: Expr, target: Any, *sources: Any) -> None:
     elif op == "convert":
         asm.vcvtqq2pd(target, *sources)
     elif op == "permute":
-        asm.vpermps(target, sources[1], sources[0])
+        asm.vpermps(target, *sources)
     elif op == "sqrt":
         vec.emit(op, target, *sources)
     elif op in ("round", "fraction"):

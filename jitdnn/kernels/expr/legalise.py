@@ -6,6 +6,7 @@ A condition is a mask register with AVX-512. With AVX2 it becomes an integer wit
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -27,6 +28,7 @@ from ...isa.types import (
     U64,
     UNSIGNED,
     Type,
+    bits_of,
 )
 from . import division, powers
 from .functions import FUNCTIONS
@@ -132,6 +134,8 @@ def _on_floats(node: Expr, level: Level) -> Expr:
     match op:
         case "is_nan":
             return apply("!=", x, x)
+        case "minimum" | "maximum" if _is_a_number(x) or _is_a_number(y):
+            return apply(op[:3], *((x, y) if _is_a_number(x) else (y, x)))
         case "minimum" | "maximum":
             return select(apply("is_nan", y), y, apply(op[:3], y, x))
         case "least":  # of two zeros, each order of the operands gives a different one
@@ -143,6 +147,10 @@ def _on_floats(node: Expr, level: Level) -> Expr:
         case "fma" if y.op == "xor" and y.operands[1] is sign:
             return apply("fmsub", *operands[:2], y.operands[0])
     return node
+
+
+def _is_a_number(x: Expr) -> bool:
+    return x.op == "constant" and x.value % x.type.sign_bit <= bits_of(math.inf, x.type)
 
 
 def _on_halves(node: Expr) -> Expr:

@@ -15,6 +15,8 @@ def in_pairs(root: Expr) -> Expr | None:
     if len(rounded) != 1 or any(node.op == "read" for node in walk([root], rounded.__contains__)):
         return None
     wide = walk(rounded[0].operands)
+    if any(node.op == "read" and not isinstance(node.value, int) for node in wide):
+        return None
     if any(node.op == "reduce" or (node.type.size != 4 and node.type is not BOOL) for node in wide):
         return None
     words = {node: read(node.value, BF16).bitcast(F32) for node in wide if node.op == "read"}

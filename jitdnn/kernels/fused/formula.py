@@ -12,6 +12,11 @@ from ..expr.legalise import legalised, operations
 from ..expr.node import Expr, walk
 from ..expr.pairs import in_pairs
 
+SCALAR = "scalar"  # with a number, the key of an operand that comes with the task
+
+# Pairs of buffers: each element of the first lies further on by the second's number of elements, an int64.
+Indirect = tuple[tuple[int, int], ...]
+
 
 class Access(Enum):
     """How a buffer lies along the lanes."""
@@ -28,7 +33,8 @@ class FusedTask(IntEnum):
     LENGTH = 0  # along the lanes
     STREAMS = 1  # whether to store past the caches
     ROW_LENGTH = 2
-    STRIDES = 3  # each buffer's, along the lanes; then each of the row's other axes: its length and strides
+    STRIDES = 3  # each buffer's, along the lanes; then each of the row's other axes: its length and strides;
+    # then the scalars
 
 
 class Formula(NamedTuple):
@@ -41,15 +47,32 @@ class Formula(NamedTuple):
     step: int  # elements at a time: as many as a register holds of the widest value
     operations: int  # in a step
     reductions: int
+    indirect: Indirect
 
     @classmethod
     @lru_cache(1024)
-    def of(cls, name: str, level: Level, results: tuple[Expr, ...], types: tuple[Type, ...]) -> Formula:
+    def of(
+        cls,
+        name: str,
+        level: Level,
+        results: tuple[Expr, ...],
+        types: tuple[Type, ...],
+        indirect: Indirect = (),
+    ) -> Formula:
         nodes = walk(legalised(results, level))
-        widest = max(element.size for element in (*types, *(node.type for node in nodes)))
+        offsets = {buffer for _, buffer in indirect}
+        stored = (element for buffer, element in enumerate(types) if buffer not in offsets)
+        widest = max(element.size for element in (*stored, *(node.type for node in nodes)))
         if set(types) == {BF16} and len(results) == 1 and (paired := in_pairs(results[0])):
             results, widest = (paired,), BF16.size
-        reductions = sum(node.op == "reduce" for node in nodes)
+        reductions = sum(node.op in ("reduce", "scan") for node in nodes)
         return cls(
-            name, level, results, types, level.vector_bytes // widest, operations(results, level), reductions
+            name,
+            level,
+            results,
+            types,
+            level.vector_bytes // widest,
+            operations(results, level),
+            reductions,
+            indirect,
         )

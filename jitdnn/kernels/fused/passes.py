@@ -9,6 +9,7 @@ What is costly and needed again, such as e, can be kept in scratch. A pass finds
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...isa.types import BOOL
@@ -19,6 +20,10 @@ SAVED, KEPT = "saved", "kept"  # with a number, the keys of such operands
 
 _COSTLY = frozenset({*FUNCTIONS, "div", "sqrt"})
 MOST_REDUCTIONS = 8  # in a pass, since their totals stay in registers
+
+
+def is_buffer(node: Expr) -> bool:
+    return node.op == "read" and isinstance(node.value, int)
 
 
 class Reduction(NamedTuple):
@@ -32,6 +37,7 @@ class Pass(NamedTuple):
     keeps: list[tuple[Expr, Expr]]
     reductions: list[Reduction]
     stores: list[tuple[Expr, int]]  # a value, and its buffer
+    scans: bool = False  # its one reduction's running total goes to the last buffer
 
     @property
     def roots(self) -> list[Expr]:
@@ -48,8 +54,12 @@ class Passes(NamedTuple):
     kept: int
 
 
-def split(results: Sequence[Expr], is_fixed: Sequence[bool], may_keep: bool) -> Passes:
-    """The results go to the last buffers. A buffer is fixed if a row has just one element of it."""
+@lru_cache(256)
+def split(results: tuple[Expr, ...], is_fixed: tuple[bool, ...], may_keep: bool) -> Passes:
+    """The results go to the last buffers. A buffer is fixed if a row has just one element of it.
+
+    A scan is the only result, and holds no reduction.
+    """
     varying: set[Expr] = set()
     costly: set[Expr] = set()
     waits: dict[Expr, int] = {}  # for so many rounds of reductions
@@ -58,7 +68,7 @@ def split(results: Sequence[Expr], is_fixed: Sequence[bool], may_keep: bool) -> 
         waits[node] = max(map(waits.__getitem__, node.operands), default=0) + (node.op == "reduce")
         if node.op == "reduce":
             rounds.setdefault(waits[node], []).append(node)
-        elif not is_fixed[node.value] if node.op == "read" else not varying.isdisjoint(node.operands):
+        elif not is_fixed[node.value] if is_buffer(node) else not varying.isdisjoint(node.operands):
             varying.add(node)
             if may_keep and (node.op in _COSTLY or not costly.isdisjoint(node.operands)):
                 costly.add(node)
@@ -85,7 +95,11 @@ def split(results: Sequence[Expr], is_fixed: Sequence[bool], may_keep: bool) -> 
             if node in varying and node not in kept:
                 (source, at_hand), kept[node] = computed[node], read((KEPT, len(kept)), node.type)
                 source.keeps.append((substitute([node], at_hand)[0], kept[node]))
-            elif node not in varying and node not in saved and node.op != "constant":
+            elif (
+                node not in varying
+                and node not in saved
+                and (node.operands or node.op == "length" or is_buffer(node))
+            ):
                 saved[node] = save(node)
                 current.saves.append((substitute([node], earlier)[0], saved[node]))
         at_hand = saved | kept
@@ -97,6 +111,9 @@ def split(results: Sequence[Expr], is_fixed: Sequence[bool], may_keep: bool) -> 
         current.stores.extend((next(values), buffer) for _, buffer in stores)
         passes.append(current)
 
+    if results[0].op == "scan":
+        add_pass(results, [])
+        return Passes([passes[0]._replace(scans=True)], [], len(saved), 0)
     for _, reductions in sorted(rounds.items()):
         for first in range(0, len(reductions), MOST_REDUCTIONS):
             add_pass(reductions[first : first + MOST_REDUCTIONS], [])

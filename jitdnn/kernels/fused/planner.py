@@ -12,10 +12,12 @@ from ..spec import Shares
 from ..target import PAGE, Target, ceil_div
 from .code import FusedKernel
 from .formula import Access, Formula
+from .operands import UNROLL
+from .passes import split
 
 _BLOCK = 128  # elements along the lanes that stay together
 _LEAST_RANK = 2  # so that an axis more or less seldom means another kernel
-_MOST_PLAIN_STEPS = 256  # of a sum that needs no compensation
+_MOST_PLAIN_STEPS = 64  # of a sum that needs no compensation
 _MOST_CACHED_BYTES = 32 << 20  # a larger last-level cache is shared by many cores, and no faster than memory
 
 _RUN_CYCLES = 30  # to start along the lanes' axis, and to finish its short step
@@ -58,7 +60,11 @@ def _cycles(formula: Formula, lanes: Axis, is_across: bool, row_length: int) -> 
     )
     computed = formula.operations / _OPERATIONS_PER_CYCLE * ceil_div(length, step) / length
     moved = sum([element.size for element in formula.types]) / _BYTES_PER_CYCLE
-    gathered = passes * sum(map(_GATHER_CYCLES.__getitem__, accesses))
+    costs = [_GATHER_CYCLES[access] for access in accesses]
+    for buffer, offsets in formula.indirect:
+        if accesses[offsets] is not Access.REPEATED:
+            costs[buffer], costs[offsets] = _GATHER_CYCLES[Access.STRIDED], 0
+    gathered = passes * sum(costs)
     if is_across:
         return max(moved, computed) + gathered + _RUN_CYCLES * passes / (min(length, step) * row_length)
     run = min(length, _BLOCK) if gathered else length
@@ -89,6 +95,7 @@ def plan_loop(
     threads: int,
     origin: Sequence[int] | None = None,
     may_stream: bool = False,
+    scalars: Sequence[int] = (),
 ) -> FusedLoop:
     """Reductions run over the `row` axes. No axis is empty.
 
@@ -96,7 +103,8 @@ def plan_loop(
     """
     sizes = tuple([element.size for element in formula.types])
     start = list(origin or [0] * len(sizes))
-    outer, row = _forwards(outer, -1, start), _forwards(row, 0, start)
+    scans = formula.results[0].op == "scan"
+    outer, row = _forwards(outer, -1, start), list(row) if scans else _forwards(row, 0, start)
     row_length = math.prod([axis.length for axis in row])
     if not outer and not row:
         outer = [Axis(1, sizes)]
@@ -110,9 +118,10 @@ def plan_loop(
     is_in_row = bool(formula.reductions) and not is_across
     (row if is_in_row else outer).remove(lanes)
     accesses, whole_row = _accesses(formula, lanes), row if is_across else [*row, lanes]
-    is_fixed = tuple(
-        [not any(strides) for strides in zip(*[axis.strides for axis in whole_row], strict=True)]
-    )
+    moves = [any(strides) for strides in zip(*[axis.strides for axis in whole_row], strict=True)]
+    for buffer, offsets in formula.indirect if moves else ():
+        moves[buffer] |= moves[offsets]
+    is_fixed = tuple([not each for each in moves]) or (True,) * len(sizes)
 
     block = lanes.length if is_in_row else _BLOCK if not is_across else max(_BLOCK // 2, formula.step)
     blocks = Axis(ceil_div(lanes.length, block), tuple([block * stride for stride in lanes.strides]))
@@ -123,16 +132,17 @@ def plan_loop(
     outer = [Axis(1, (0,) * len(sizes))] * (_LEAST_RANK - len(outer)) + outer
 
     steps = row_length if is_across else row_length // lanes.length * ceil_div(lanes.length, formula.step)
-    keeps = steps * formula.level.vector_bytes <= target.l2 // 4
+    kept = split(formula.results, is_fixed, True).kept if formula.reductions else 0
+    keeps = 0 < kept * steps * formula.level.vector_bytes <= min(target.l2 // 4, target.scratch // UNROLL)
     kernel = FusedKernel(
         formula,
         accesses,
-        is_fixed or (True,) * len(sizes),
+        is_fixed,
         len(outer),
         len(row),
         is_across,
         keeps,
-        steps > _MOST_PLAIN_STEPS,
+        steps > _MOST_PLAIN_STEPS and not scans,
     )
     sides = [axis.length for axis in outer] + [blocks.length] * (blocks_at is None)
     block_cycles = (
@@ -150,6 +160,7 @@ def plan_loop(
         row_length,
         *lanes.strides,
         *[word for axis in row for word in (axis.length, *axis.strides)],
+        *scalars,
     ]
 
     def tasks(box: Box) -> Iterator[list[int]]:

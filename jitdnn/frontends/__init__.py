@@ -1,0 +1,1 @@
+"""The ways in for whole programs. Each only builds a graph."""

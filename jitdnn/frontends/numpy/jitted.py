@@ -1,0 +1,300 @@
+"""A jitted function: its traces, and the two ways into them."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial, update_wrapper
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...api.arrays import record_write, view
+from ...api.dispatch import Compiled
+from ...graph.executor import Executor
+from ...graph.inspection import ProgramPlan
+from ...graph.program import Program
+from ...isa.levels import Level
+from ...isa.types import BY_NUMPY_NAME
+from ...ops.machine import machine
+from ...ops.op import Context
+from ...ops.precision import Precision
+from ...ops.run import overlap
+from ...reference.cast import Array
+from ...runtime import entry, program_entry
+from ...runtime.memory import release_own_arena
+from ...runtime.native import address_of
+from ...runtime.program_entry import ProgramRoute
+from ...runtime.signature_code import NUMPY_NUMBERS
+from ..jit import TraceError, jit
+from .nesting import Flattening, Nest, Static
+from .second_try import with_stand_ins
+from .trace import Constants, PlainArrayError, Trace, active
+from .tracer import Flavour
+from .tracing import Argument, Finish, graph_of
+
+MOST_TRACES = 256
+_SEEN_BY_THE_ENTRY = frozenset({np.ndarray, float, *NUMPY_NUMBERS})
+
+
+class Settings(NamedTuple):
+    precision: Precision
+    level: Level
+    most_threads: int | None
+    asked: dict[str, Any]  # the options as they were given, since the level suits only this CPU
+
+
+def _is_run_time(value: object) -> bool:
+    if isinstance(value, np.generic):
+        return not isinstance(value, np.flexible)
+    return isinstance(value, np.ndarray | float) or (
+        hasattr(value, "__dlpack__") and not isinstance(value, type)
+    )
+
+
+class _Arguments:
+    """One call's, taken apart."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.flattening = flattening = Flattening(_is_run_time, holds_weakly=True)
+        self.structure: Nest = flattening.structure((args, tuple(kwargs), tuple(kwargs.values())))
+        self.given = list(map(view, flattening.leaves))
+        self.arrays = list(map(_readable, self.given))
+        self.described = tuple(map(_described, flattening.leaves, self.arrays))
+
+    def with_sharing(self, written: Sequence[int]) -> tuple[Argument, ...]:
+        """Arguments that overlap one that is written are traced as views of one memory."""
+        arrays, groups = self.given, list(range(len(self.given)))
+        for own in written:
+            for other, array in enumerate(arrays):
+                if groups[other] != groups[own] and overlap(arrays[own], array):
+                    first, second = sorted((groups[own], groups[other]))
+                    groups = [first if each == second else each for each in groups]
+        described = list(self.described)
+        for own, first in enumerate(groups):
+            if own != first:
+                places, rest = divmod(
+                    address_of(arrays[own]) - address_of(arrays[first]), arrays[own].itemsize
+                )
+                if (
+                    rest
+                    or arrays[own].dtype != arrays[first].dtype
+                    or any(arrays[n] is not self.arrays[n] for n in (own, first))
+                ):
+                    raise ValueError(
+                        f"arrays {first} and {own} overlap as different types, and one is written: copy one"
+                    )
+                described[own] = described[own]._replace(shares=(first, places))
+        return tuple(described)
+
+
+def _readable(array: Array) -> Array:
+    if array.dtype.name not in BY_NUMPY_NAME:
+        raise TypeError(f"an argument has type {array.dtype}: cast it to a float, an integer or bool")
+    is_usable = array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
+    return array if is_usable else array.astype(array.dtype.newbyteorder("="))
+
+
+def _described(given: object, array: Array) -> Argument:
+    flavour = (
+        Flavour.SCALAR
+        if isinstance(given, np.generic)
+        else Flavour.FLOAT
+        if isinstance(given, float)
+        else Flavour.ARRAY
+    )
+    return Argument(array.dtype, array.shape, array.strides, array.flags.writeable, flavour)
+
+
+class _Traced:
+    def __init__(self, key: Hashable, program: Program, finish: Finish | None) -> None:
+        self.key, self.program, self.finish = key, program, finish
+        self.executor: Executor | None = None  # made by the first call
+        self.watchers: list[object] = []
+
+
+class _Traces:
+    """A jitted function's state. It does not refer back to that, which is thus freed at once."""
+
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
+        self.function, self.settings, self.routes = function, settings, entry.Routes(MOST_TRACES)
+        self.skipped: Sequence[str] = ()  # passes, for the tests
+        self.clear()
+
+    def clear(self) -> None:
+        self.routes.clear()
+        self._known: dict[Hashable, _Traced] = {}  # the one that was used last comes last
+        self._constants, self._needs_stand_ins = Constants(), False
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if trace := active.get():  # it becomes a part of the function that is being traced
+            outer, own = trace.precision, self.settings.precision
+            trace.precision = outer if own == Precision() else own
+            try:
+                return (with_stand_ins(self.function) if trace.has_stand_ins else self.function)(
+                    *args, **kwargs
+                )
+            finally:
+                trace.precision = outer
+        args = tuple(entry.snapshot(args))
+        kwargs = dict(zip(kwargs, entry.snapshot(kwargs.values()), strict=True))
+        with machine().default_rounding():
+            traced, is_shared = self.traced(arguments := _Arguments(args, kwargs))
+            executor = traced.executor = traced.executor or Executor(traced.program, len(arguments.arrays))
+            try:
+                results = executor.run(arguments.arrays)
+            finally:
+                for number in traced.program.written:
+                    if (given := arguments.given[number]) is not arguments.arrays[number]:
+                        given[...] = arguments.arrays[number]
+                    record_write(given)
+        if executor.is_native and executor.uses_threads_arena and not is_shared:
+            self._add_route(args, kwargs, arguments, traced, results)
+        return traced.finish(*results) if traced.finish else results[0]
+
+    def traced(self, arguments: _Arguments) -> tuple[_Traced, bool]:
+        """And whether some arguments share their memory."""
+        traced = self._for(arguments, arguments.described)
+        if (shared := arguments.with_sharing(traced.program.written)) == arguments.described:
+            return traced, False
+        return self._for(arguments, shared), True
+
+    def _for(self, arguments: _Arguments, described: tuple[Argument, ...]) -> _Traced:
+        context = Context(self.settings.level, self.settings.most_threads or machine().threads)
+        known, key = self._known, (arguments.structure, described, context.threads)
+        if (traced := known.pop(key, None)) is None:
+            graph, finish = self._graph(arguments.structure, described)
+            traced = _Traced(key, Program(graph, context, self.skipped), finish)
+            traced.watchers = [self._watch(static, key) for static in arguments.flattening.statics]
+            for oldest in list(known)[: max(len(known) + 1 - MOST_TRACES, 0)]:
+                known.pop(oldest, None)
+        known[traced.key] = traced
+        return traced
+
+    def _graph(self, structure: Nest, described: tuple[Argument, ...]) -> Any:
+        def attempt(has_stand_ins: bool) -> Any:
+            trace = Trace(self._constants, self.settings.precision, self.settings.level, has_stand_ins)
+            function = with_stand_ins(self.function) if has_stand_ins else self.function
+            return graph_of(function, structure, described, trace)
+
+        try:
+            return attempt(self._needs_stand_ins)
+        except TraceError as error:
+            if self._needs_stand_ins or not isinstance(error, PlainArrayError):
+                raise
+        result = attempt(True)
+        self._needs_stand_ins = True
+        return result
+
+    def _watch(self, static: Static, key: Hashable) -> object:
+        """When an object that is known by its identity goes, such as `self`, so do its traces."""
+        own = weakref.ref(self)
+
+        def forget(_: object) -> None:
+            if traces := own():
+                traces._known.pop(key, None)
+                traces.routes.clear()
+
+        return static.is_weak and weakref.ref(static.value, forget)
+
+    def _add_route(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        arguments: _Arguments,
+        traced: _Traced,
+        results: Sequence[Array],
+    ) -> None:
+        executor, native, flattening = traced.executor, program_entry.builtins(), arguments.flattening
+        assert executor
+        is_as_given = all(
+            given is array for given, array in zip(arguments.given, arguments.arrays, strict=True)
+        )
+        is_seen = flattening.is_plain and _SEEN_BY_THE_ENTRY.issuperset(map(type, flattening.leaves))
+        has_room = ProgramRoute.has_room(job := executor.jobs[0], len(arguments.arrays), len(results))
+        if (
+            native
+            and is_as_given
+            and is_seen
+            and has_room
+            and (signature := native.describe(*args, **kwargs))
+        ):
+            written, owners = traced.program.written, (traced, flattening.statics)
+            self.routes.insert(
+                ProgramRoute(
+                    signature,
+                    job,
+                    executor.is_long,
+                    arguments.arrays,
+                    written,
+                    results,
+                    traced.finish,
+                    owners,
+                )
+            )
+
+
+class Jitted(Compiled):
+    """What `jit` returns. `__call__` is a slot, so a repeated call passes through no Python frame."""
+
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_traces")
+    __call__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
+        update_wrapper(self, function, updated=())
+        self._traces = traces = _Traces(function, settings)
+        native = program_entry.builtins() if machine().levels else None
+        self.__call__ = (
+            native.entry(lambda *args, **kwargs: traces.call(*args, **kwargs), traces.routes)
+            if native
+            else traces.call
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._name}>"
+
+    def __reduce__(self) -> Any:
+        """By its name, if that leads here; or else as its function and options."""
+        found: Any = sys.modules.get(self.__module__)
+        for part in (name := getattr(self, "__qualname__", "")).split("."):
+            found = getattr(found, part, None)
+        return (
+            name if found is self else (partial(jit, **self._traces.settings.asked), (self._traces.function,))
+        )
+
+    @property
+    def _name(self) -> str:
+        return getattr(self, "__qualname__", "function")
+
+    def clear(self) -> None:
+        """Forgets every trace and every constant, and frees their memory. A call that is running finishes."""
+        self._traces.clear()
+        if machine().levels:
+            release_own_arena()
+
+    def _plan(self, /, *args: Any, **kwargs: Any) -> ProgramPlan:
+        with machine().default_rounding():
+            traced, is_shared = self._traces.traced(arguments := _Arguments(args, kwargs))
+
+        def inputs() -> list[Array]:
+            if is_shared:
+                raise ValueError("a profile needs arguments that do not overlap one that is written")
+            written = traced.program.written
+            return [
+                _with_same_strides(each) if at in written else each
+                for at, each in enumerate(arguments.arrays)
+            ]
+
+        return ProgramPlan(self._name, traced.program, inputs)
+
+
+def _with_same_strides(array: Array) -> Array:
+    start, end = entry.byte_range(array)
+    copy: Array = np.ndarray(array.shape, array.dtype, np.empty(end - start, np.uint8), -start, array.strides)
+    copy[...] = array
+    return copy

@@ -1,0 +1,115 @@
+"""One run of a function on stand-ins: the graph that it builds, its constants, and its errors."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+import weakref
+from collections.abc import Hashable
+from contextvars import ContextVar
+from types import FrameType
+
+import numpy as np
+
+from ...graph.builder import Builder
+from ...graph.nodes import Graph, Source
+from ...graph.views import View
+from ...isa.levels import Level
+from ...isa.types import BY_NUMPY_NAME
+from ...ops.precision import Precision
+from ...ops.run import Constant
+from ...reference.cast import Array, bits_of
+from ..jit import TraceError
+
+MOST_NODES = 1_000_000
+_LIBRARIES = ("jitdnn.", "numpy.", "scipy.")
+
+active: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def users_line() -> Source | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
+        frame = frame.f_back
+    return frame and Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+class PlainArrayError(TraceError):
+    """A plain array met a traced one where numpy has no hook. `second_try` may get past that."""
+
+
+def refusal(what: str, remedy: str, kind: type[TraceError] = TraceError) -> TraceError:
+    file, line = users_line() or ("?", 0)
+    text = linecache.getline(file, line).strip()
+    return kind(f'jit cannot trace {what}. {remedy}\n  File "{file}", line {line}\n    {text}'.rstrip())
+
+
+def check_type(dtype: np.dtype, what: str) -> None:
+    if dtype.name not in BY_NUMPY_NAME:
+        raise refusal(
+            f"{what} of type {dtype}", "It takes the four floats, bool, and integers of 8 to 64 bits."
+        )
+
+
+class Constants:
+    """The copies of the arrays that a function closes over, which all its traces share.
+
+    An array is known by where its elements lie, for as long as that memory's owner lives.
+    """
+
+    def __init__(self) -> None:
+        self._by_owner: dict[int, dict[Hashable, weakref.ref[Constant]]] = {}
+
+    def of(self, array: Array) -> dict[Hashable, weakref.ref[Constant]]:
+        """The copies of the views of its owner."""
+        owner = array
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        if (known := self._by_owner.get(id(owner))) is None:
+            table, key = self._by_owner, id(owner)
+            known = table[key] = {"owner": weakref.ref(owner, lambda _: table.pop(key, None))}  # type: ignore[dict-item]
+        return known
+
+
+class Trace:
+    def __init__(self, constants: Constants, precision: Precision, level: Level, has_stand_ins: bool) -> None:
+        self.builder = Builder(Graph(), self._source)
+        self.precision, self.level, self.has_stand_ins = precision, level, has_stand_ins
+        self._constants = constants
+        self._copied_here: set[Constant] = set()
+        self._views: dict[Constant, View] = {}
+
+    def _source(self) -> Source | None:
+        if len(self.builder.graph.nodes) > MOST_NODES:
+            raise refusal(f"more than {MOST_NODES:,} operations", "Put the loop outside the jitted function.")
+        return users_line()
+
+    def view_of(self, values: Constant) -> View:
+        if values not in self._views:
+            self._views[values] = self.builder.constant(values)
+        return self._views[values]
+
+    def constant(self, array: Array) -> View:
+        """One that an earlier trace met is closed over. One that this trace met may have been changed since."""
+        check_type(array.dtype, "an array")
+        distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+        known, key = (
+            self._constants.of(array),
+            (array.ctypes.data, distinct.shape, distinct.strides, array.dtype),
+        )
+        values = known[key]() if key in known else None
+        has_changed = (
+            values in self._copied_here
+            and values
+            and not np.array_equal(bits_of(values.plain()), bits_of(distinct))
+        )
+        if values is None or has_changed:
+            self._copied_here.add(values := Constant(distinct))
+            known[key] = (lambda: None) if key in known and has_changed else weakref.ref(values)  # type: ignore[assignment]
+        return self.view_of(values).broadcast(array.shape)
+
+
+def current() -> Trace:
+    if (trace := active.get()) is None:
+        raise refusal("an array that has outlived its trace", "Return it from the jitted function instead.")
+    return trace

@@ -1,0 +1,1 @@
+"""Whole programs: a graph of arrays, the passes that turn it into steps, and the running of those."""

@@ -1,0 +1,1 @@
+"""One file to a pass. `graph/pipeline.py` has their order."""

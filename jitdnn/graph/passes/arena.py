@@ -1,0 +1,90 @@
+"""Gives each intermediate array a place in one block of memory.
+
+An array takes the lowest gap that fits, so the arena stays small, and what is reused is likely to be in the
+cache still. A loop's result takes the very place of an operand that it reads for the last time.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from ...kernels.target import CACHE_LINE, round_up
+from ...ops.fused import FusedOp
+from ..nodes import Node
+from ..steps import Step
+
+
+class _Gaps:
+    def __init__(self) -> None:
+        self._gaps: list[tuple[int, int]] = []  # start and end, in order
+        self._top = self.most = 0
+
+    def take(self, size: int) -> int:
+        for index, (start, end) in enumerate(self._gaps):
+            if end - start >= size:
+                self._gaps[index : index + 1] = [(start + size, end)] if end - start > size else []
+                return start
+        self._top += size
+        self.most = max(self.most, self._top)
+        return self._top - size
+
+    def give_back(self, start: int, size: int) -> None:
+        gaps, end = self._gaps, start + size
+        index = bisect.bisect(gaps, (start, end))
+        if index < len(gaps) and gaps[index][0] == end:
+            end = gaps.pop(index)[1]
+        if index and gaps[index - 1][1] == start:
+            start = gaps.pop(index := index - 1)[0]
+        if end == self._top:
+            self._top = start
+        else:
+            gaps.insert(index, (start, end))
+
+
+def _bytes(node: Node) -> int:
+    return round_up(node.size * node.type.size or 1, CACHE_LINE)
+
+
+def _overwritable(step: Step, candidates: Collection[Node], memories: Mapping[Node, Node]) -> Node | None:
+    """An operand whose every element is read only where the last result's is written."""
+    if (
+        not isinstance(step.op, FusedOp)
+        or step.op.indirect
+        or memories[(out := step.writes[-1]).node] is not out.node
+    ):
+        return None
+    for memory in candidates:
+        is_alike = memory.type.size == out.type.size and memory.size == out.node.size
+        views = [view for view in (*step.reads, *step.writes) if memories[view.node] is memory]
+        if is_alike and all(view in step.reads and view[1:] == out[1:] for view in views):
+            return memory
+    return None
+
+
+def plan_arena(
+    steps: Sequence[Step], memories: Mapping[Node, Node], temporaries: Collection[Node], reuses: bool = True
+) -> tuple[dict[Node, int], int]:
+    """Where each of those first versions starts, and the arena's size, in bytes."""
+    used = [
+        [each for view in (*step.reads, *step.writes) if (each := memories[view.node]) in temporaries]
+        for step in steps
+    ]
+    ending = defaultdict(list)
+    for memory, index in {memory: index for index, own in enumerate(used) for memory in own}.items():
+        ending[index] += [memory] if reuses else []
+    places: dict[Node, int] = {}
+    gaps = _Gaps()
+    for index, (step, own) in enumerate(zip(steps, used, strict=True)):
+        if step.writes and (out := step.writes[-1].node) in temporaries and out not in places:
+            dying = [each for each in ending[index] if each in places]
+            if donor := _overwritable(step, dying, memories):
+                places[out] = places[donor]
+                ending[index].remove(donor)
+        for memory in own:
+            if memory not in places:
+                places[memory] = gaps.take(_bytes(memory))
+        for memory in ending[index]:
+            gaps.give_back(places[memory], _bytes(memory))
+    return places, gaps.most

@@ -1,0 +1,106 @@
+"""Moves a loop into the product that feeds it, where the sums are still in registers.
+
+The loop may see the product's result through any transpose or reshape, so a copy into a slice, or into
+another order, disappears too: the product just writes there.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import Counter
+
+import numpy as np
+
+from ...isa.types import BOOL, TYPES, Type
+from ...kernels.epilogue import SUMS
+from ...kernels.expr.node import Expr, read, substitute, walk
+from ...ops.fused import FusedOp
+from ...ops.precision import sum_type
+from ...ops.product import ProductOp
+from ...ops.run import Constant
+from ...reference.cast import numpy_type
+from ..nodes import Graph, Kind, Node
+from ..steps import Step
+from ..views import View
+
+_MOST_ARRAYS = 8
+
+
+def _as_the_product_sees(views: list[View], sums: View) -> list[View] | None:
+    order = sorted(range(len(sums.shape)), key=lambda axis: -sums.strides[axis])
+    if not sums.transposed(order).is_whole:
+        return None
+    reshaped = [view.transposed(order).reshaped(sums.node.shape) for view in views]
+    return None if None in reshaped else [view for view in reshaped if view]
+
+
+def _scalar(content: bytes, element: Type) -> View:
+    value = Constant(np.frombuffer(content, numpy_type(element)).reshape(()))
+    return View.of(Node(Kind.CONSTANT, element, (), detail=value))
+
+
+def _sums(product: Step) -> Type:
+    assert isinstance(product.op, ProductOp)
+    return sum_type(product.reads[0].type, product.reads[len(product.op.operands) - 1].type)
+
+
+def _merged(product: Step, loop: Step, buffer: int) -> Step | None:
+    op, fused, sums = product.op, loop.op, _sums(product)
+    assert isinstance(op, ProductOp) and isinstance(fused, FusedOp)
+    if not (views := _as_the_product_sees([*loop.reads, *loop.writes], loop.reads[buffer])):
+        return None
+    arrays, target = list(product.reads[len(op.operands) :]), views[-1]
+    terms: dict[Expr, Expr] = {}
+    for node in walk(fused.results):
+        if node.op == "read" and node.value == buffer:
+            terms[node] = (op.epilogue or read(SUMS, sums)).convert(op.type).convert(node.type)
+        elif node.op == "read":
+            is_scalar = isinstance(node.value, tuple)
+            terms[node] = read(len(arrays), node.type)
+            arrays.append(
+                _scalar(fused.scalars[node.value[1]], node.type) if is_scalar else views[node.value]
+            )
+    (root,) = substitute(fused.results, terms)
+    if root.op == "convert" and root.operands[0].type.size == sums.size:  # the store does that
+        root = root.operands[0]
+    fits = all(node.type is BOOL or node.type.size <= sums.size for node in walk([root]))
+    is_storable = root.type.size == sums.size and root.type in TYPES and target.type in TYPES
+    if not (fits and is_storable and len(arrays) <= _MOST_ARRAYS):
+        return None
+    steps = dict.fromkeys([node.op for node in walk([root]) if node.operands])
+    op = dataclasses.replace(op, type=target.type, epilogue=root if steps else None, fused=", ".join(steps))
+    sources = tuple(dict.fromkeys(product.sources + loop.sources))
+    return Step(op, (*product.reads[: len(op.operands)], *arrays), (target,), sources, loop.position)
+
+
+def fuse_epilogues(graph: Graph, steps: list[Step]) -> list[Step]:
+    readers = Counter([view.node for step in steps for view in step.reads])
+    readers.update([view.node for view in graph.results])
+    overwritten_at = {
+        node.operands[0].node: at for at, node in enumerate(graph.nodes) if node.kind is Kind.UPDATE
+    }
+    products: dict[Node, Step] = {}
+    kept = {step.position: step for step in steps}
+    for step in steps:
+        op = step.op
+        is_plain = (
+            isinstance(op, FusedOp) and not (op.row or op.indirect or op.positions) and len(op.results) == 1
+        )
+        for buffer, view in enumerate(step.reads if is_plain else ()):
+            if (
+                not (product := products.get(view.node))
+                or readers[view.node] > 1
+                or view.node in overwritten_at
+            ):
+                continue
+            can_wait = all(
+                overwritten_at.get(each.node, math.inf) > step.position for each in product.reads
+            )
+            if can_wait and (merged := _merged(product, step, buffer)):
+                del kept[product.position]
+                kept[step.position] = merged
+                break
+        if isinstance(op, ProductOp):
+            products[step.writes[0].node] = step
+    return list(kept.values())
