@@ -1,7 +1,8 @@
-"""Compare sentences with MiniLM (sentence-transformers/all-MiniLM-L6-v2). Every layer is a jitdnn call."""
+"""Compare sentences with MiniLM (sentence-transformers/all-MiniLM-L6-v2). It is numpy under jd.jit."""
 
 import argparse
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -23,57 +24,39 @@ SENTENCES = [
 Weights = dict[str, np.ndarray]
 
 
-def dense(weights: Weights, names: list[str], dtype: str, post_ops: list[str]) -> jd.Matmul:
-    """Several layers that share their input are one wide product."""
-    w, bias = (np.concatenate([weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias"))
-    return jd.Matmul(b=jd.cast(w, dtype).T, bias=bias, post_ops=post_ops)
-
-
-def norm(weights: Weights, name: str) -> partial[np.ndarray]:
-    return partial(jd.layer_norm, weight=weights[f"{name}.weight"], bias=weights[f"{name}.bias"], eps=1e-12)
-
-
-def by_head(x: np.ndarray, parts: int) -> np.ndarray:
-    """A view as (part, sentence, head, token, feature). Products take any strides, so nothing is copied."""
-    return x.reshape(*x.shape[:2], parts, HEADS, -1).transpose(2, 0, 3, 1, 4)
-
-
-class Encoder:
-    def __init__(self, weights: Weights, name: str, dtype: str) -> None:
-        projections = [f"{name}.attention.self.{part}" for part in ("query", "key", "value")]
-        self.project = dense(weights, projections, dtype, [])
-        self.score = jd.Matmul(
-            scale=np.float32((len(weights[f"{projections[0]}.bias"]) / HEADS) ** -0.5), post_ops=["add"]
-        )
-        self.mix = dense(weights, [f"{name}.attention.output.dense"], dtype, ["add"])
-        self.first_norm = norm(weights, f"{name}.attention.output.LayerNorm")
-        self.widen = dense(weights, [f"{name}.intermediate.dense"], dtype, ["gelu"])
-        self.narrow = dense(weights, [f"{name}.output.dense"], dtype, ["add"])
-        self.second_norm = norm(weights, f"{name}.output.LayerNorm")
-
-    def __call__(self, x: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-        queries, keys, values = by_head(self.project(x), 3)
-        scores, context = self.score(queries, keys.swapaxes(2, 3), post_args=[penalty]), np.empty_like(x)
-        jd.matmul(jd.softmax(scores, out=scores), values, out=by_head(context, 1)[0])
-        x = self.first_norm(self.mix(context, post_args=[x], out=x), out=x)
-        return self.second_norm(self.narrow(self.widen(x), post_args=[x], out=x), out=x)
-
-
 class MiniLM:
     def __init__(self, weights: Weights, dtype: str = "float32") -> None:
-        tables = (f"embeddings.{kind}_embeddings.weight" for kind in ("word", "position", "token_type"))
-        self.words, self.positions, self.kinds = (weights[table] for table in tables)
-        self.norm = partial(norm(weights, "embeddings.LayerNorm"), dtype=dtype)
-        self.encoders = [Encoder(weights, f"encoder.layer.{index}", dtype) for index in range(LAYERS)]
+        for layer, part in product(range(LAYERS), ("weight", "bias")):  # three products become one wide one
+            name = f"encoder.layer.{layer}.attention.self"
+            parts = [weights[f"{name}.{kind}.{part}"] for kind in ("query", "key", "value")]
+            weights = weights | {f"{name}.{part}": np.concatenate(parts)}
+        self.weights = {name: jd.cast(w, dtype) if "layer" in name and w.ndim == 2 else w for name, w in weights.items()}
 
+    def dense(self, name: str, x: np.ndarray) -> np.ndarray:
+        w = self.weights[f"{name}.weight"]
+        return x.astype(w.dtype, copy=False) @ w.T + self.weights[f"{name}.bias"]
+
+    def norm(self, name: str, x: np.ndarray) -> np.ndarray:
+        return jd.layer_norm(x, *(self.weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias")), eps=1e-12)
+
+    @jd.jit
     def __call__(self, tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """From (sentences, tokens), with a mask that is 0 on the padding, to each one's mean features."""
-        offsets = [self.positions[: tokens.shape[1]], self.kinds[0]]
-        x = self.norm(jd.eltwise(self.words[tokens], ["add", "add"], post_args=offsets))
-        penalty = np.where(mask, np.float32(0), np.float32(-np.inf))[:, None, None]
-        for encoder in self.encoders:
-            x = encoder(x, penalty)
-        return jd.matmul(jd.softmax(penalty[:, 0]), x)[:, 0]  # which weighs the real tokens equally
+        """From (sentences, tokens), with a mask that is 0 after each one's end, to its mean features."""
+        words, places, kinds = (
+            np.asarray(self.weights[f"embeddings.{kind}_embeddings.weight"], like=tokens)  # for a traced index
+            for kind in ("word", "position", "token_type")
+        )
+        x = self.norm("embeddings", words[tokens] + places[: tokens.shape[1]] + kinds[0])
+        penalty = np.where(mask, np.float32(0), -np.inf)[:, None, None]
+        for name in (f"encoder.layer.{layer}" for layer in range(LAYERS)):
+            heads = self.dense(f"{name}.attention.self", x).reshape(*tokens.shape, 3, HEADS, -1)
+            q, k, v = heads.transpose(2, 0, 3, 1, 4)
+            attention = jd.softmax(q @ k.swapaxes(2, 3) * q.shape[-1] ** -0.5 + penalty)
+            context = (attention @ v).swapaxes(1, 2).reshape(x.shape)
+            x = self.norm(f"{name}.attention.output", x + self.dense(f"{name}.attention.output.dense", context))
+            wide = jd.eltwise(self.dense(f"{name}.intermediate.dense", x), ["gelu"])
+            x = self.norm(f"{name}.output", x + self.dense(f"{name}.output.dense", wide))
+        return x.mean(1, where=mask[..., None] != 0)
 
 
 def load(folder: Path | None) -> tuple[Weights, CompiledTokenizer]:
@@ -85,7 +68,7 @@ def load(folder: Path | None) -> tuple[Weights, CompiledTokenizer]:
         fetch = folder.joinpath
     tokenizer = Tokenizer.from_str(Path(fetch("tokenizer.json")).read_text(encoding="utf-8-sig"))
     tokenizer.truncation = Truncation(MOST_TOKENS)
-    tokenizer.padding = Padding(pad_to_multiple_of=8)  # so that few lengths need kernels of their own
+    tokenizer.padding = Padding()  # only up to the longest of a batch
     return load_file(fetch("model.safetensors")), tokenizer.compile()
 
 
@@ -114,11 +97,10 @@ def main() -> None:
         parser.error(str(error))
 
     embeddings = model(*tokenize(tokenizer, arguments.sentences))
-    products = jd.matmul(embeddings, embeddings.T)
+    units = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
     print("The cosine of each sentence with each other:")
-    for row, sentence in enumerate(arguments.sentences):
-        lengths = (products[row, row] * products.diagonal()) ** 0.5
-        print(*(f"{cosine:5.2f}" for cosine in products[row] / lengths), "", sentence)
+    for cosines, sentence in zip(units @ units.T, arguments.sentences, strict=True):
+        print(*(f"{cosine:5.2f}" for cosine in cosines), "", sentence)
 
 
 if __name__ == "__main__":

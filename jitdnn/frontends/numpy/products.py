@@ -236,7 +236,7 @@ def primitive(call: Call) -> Tracer:
             reads = [node for node in walk([root]) if node.op == "read"]
             return substitute([root], {node: terms[node.value].convert(node.type) for node in reads})[0]
 
-        result = reshape(x := elementwise(expression, views, numpy_type(op.type)), x.shape)
+        result = elementwise(expression, views, numpy_type(op.type))[...]
     else:
         if isinstance(op, ProductOp) and op.precision == Precision():
             op = dataclasses.replace(op, precision=trace.precision)

@@ -58,6 +58,8 @@ def reshape(
     unknown = sum(length < 0 for length in given)
     if math.prod(lengths) != x.size or unknown > (known > 0):
         raise ValueError(f"cannot reshape array of size {x.size} into shape {given}")
+    if not (x.ndim or lengths):
+        return x
     if (view := x._view.reshaped(lengths)) and not copy:
         return x._seen_as(view)
     if copy is False:
@@ -227,7 +229,7 @@ for _name, _value in (("zeros", 0), ("ones", 1), ("empty", 0)):
 @implements("asarray", "asanyarray")
 def _asarray(a: Any, dtype: Any = None, order: str = "K", *, copy: bool | None = None) -> Tracer:
     x = astype(x := lift(a), x.dtype if dtype is None else dtype, order=order or "K", copy=bool(copy))
-    return x if x._flavour is Flavour.ARRAY else reshape(x, ())
+    return x if x._flavour is Flavour.ARRAY else x[...]
 
 
 HANDLERS.update(array=partial(_asarray, copy=True), ascontiguousarray=partial(_asarray, order="C"))
