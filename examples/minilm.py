@@ -30,20 +30,26 @@ class MiniLM:
             name = f"encoder.layer.{layer}.attention.self"
             parts = [weights[f"{name}.{kind}.{part}"] for kind in ("query", "key", "value")]
             weights = weights | {f"{name}.{part}": np.concatenate(parts)}
-        self.weights = {name: jd.cast(w, dtype) if "layer" in name and w.ndim == 2 else w for name, w in weights.items()}
+        self.weights = {
+            name: jd.cast(w, dtype) if "layer" in name and w.ndim == 2 else w for name, w in weights.items()
+        }
 
     def dense(self, name: str, x: np.ndarray) -> np.ndarray:
         w = self.weights[f"{name}.weight"]
         return x.astype(w.dtype, copy=False) @ w.T + self.weights[f"{name}.bias"]
 
     def norm(self, name: str, x: np.ndarray) -> np.ndarray:
-        return jd.layer_norm(x, *(self.weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias")), eps=1e-12)
+        return jd.layer_norm(
+            x, *(self.weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias")), eps=1e-12
+        )
 
     @jd.jit
     def __call__(self, tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """From (sentences, tokens), with a mask that is 0 after each one's end, to its mean features."""
         words, places, kinds = (
-            np.asarray(self.weights[f"embeddings.{kind}_embeddings.weight"], like=tokens)  # for a traced index
+            np.asarray(
+                self.weights[f"embeddings.{kind}_embeddings.weight"], like=tokens
+            )  # for a traced index
             for kind in ("word", "position", "token_type")
         )
         x = self.norm("embeddings", words[tokens] + places[: tokens.shape[1]] + kinds[0])
@@ -53,7 +59,9 @@ class MiniLM:
             q, k, v = heads.transpose(2, 0, 3, 1, 4)
             attention = jd.softmax(q @ k.swapaxes(2, 3) * q.shape[-1] ** -0.5 + penalty)
             context = (attention @ v).swapaxes(1, 2).reshape(x.shape)
-            x = self.norm(f"{name}.attention.output", x + self.dense(f"{name}.attention.output.dense", context))
+            x = self.norm(
+                f"{name}.attention.output", x + self.dense(f"{name}.attention.output.dense", context)
+            )
             wide = jd.eltwise(self.dense(f"{name}.intermediate.dense", x), ["gelu"])
             x = self.norm(f"{name}.output", x + self.dense(f"{name}.output.dense", wide))
         return x.mean(1, where=mask[..., None] != 0)

@@ -24,11 +24,15 @@ def tones(xp, times, frequencies, amplitudes):
 def edges(xp, image):
     grey = image.astype(np.float32) @ np.float32([0.299, 0.587, 0.114])
     across, down = grey[:, 2:] - grey[:, :-2], grey[2:] - grey[:-2]
-    return xp.hypot(across[:-2] + 2 * across[1:-1] + across[2:], down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:])
+    return xp.hypot(
+        across[:-2] + 2 * across[1:-1] + across[2:], down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:]
+    )
 
 
 def blend(xp, front, back, alpha):
-    return xp.clip((front * alpha[..., None] + back * (1 - alpha[..., None])) * np.float32([1.1, 1, 0.9]), 0, 1)
+    return xp.clip(
+        (front * alpha[..., None] + back * (1 - alpha[..., None])) * np.float32([1.1, 1, 0.9]), 0, 1
+    )
 
 
 def game_of_life(xp, board):
@@ -104,7 +108,11 @@ class Program:
 
         jax.config.update("jax_enable_x64", True)
         arrays, plain = self.arrays(), partial(self.function, np)
-        ours, theirs, placed = jd.jit(plain), jax.jit(partial(self.function, jax.numpy)), jax.device_put(arrays)
+        ours, theirs, placed = (
+            jd.jit(plain),
+            jax.jit(partial(self.function, jax.numpy)),
+            jax.device_put(arrays),
+        )
         contestants = [
             allocating(OURS, OUR_VERSION, lambda: ours(*arrays)),
             allocating("numpy", f"numpy {np.__version__}", lambda: plain(*arrays)),

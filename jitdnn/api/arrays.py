@@ -51,6 +51,9 @@ class Traced:
 
     __slots__ = ()
 
+    def __float__(self) -> float:
+        raise NotImplementedError
+
     def _record(self, call: Call) -> Any:
         """Adds the call to the trace, in place of running it."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import NamedTuple
 
 from ..isa.types import F32, F64, Type
-from .arrays import Array, as_real, converted, known_type
+from .arrays import Array, Traced, as_real, converted, known_type
 
 PostOps = Sequence[str | Sequence[str | float]]
 
@@ -54,6 +54,8 @@ def _parse(entry: object) -> PostOp:
 
 def _number(value: object) -> float:
     """NaN for anything but one real number. -0 becomes +0, as the caches cannot tell them apart."""
+    if isinstance(value, Traced):
+        return float(value)  # which explains why it cannot be one
     try:
         if isinstance(value, Real):
             return float(value) + 0.0

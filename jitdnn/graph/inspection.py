@@ -123,6 +123,8 @@ class ProgramPlan(Plan):
             if (once := _seconds(steps, addresses)) < _LEAST_BATCH_SECONDS and not overwrites:
                 repeats = min(int(_LEAST_BATCH_SECONDS / once) * 10, _MOST_REPEATS)
                 once = _seconds(steps * repeats, addresses) / repeats
+            else:
+                once = max(once - min(_seconds([], addresses) for _ in range(3)), once / 10)
             times.append(once)
         return times
 

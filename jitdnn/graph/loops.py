@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Collection, Sequence
 
 from ..isa.types import BOOL, F32, F64, TYPES, U8
 from ..kernels.expr.node import Expr, apply, read, rewrite, substitute
-from ..kernels.fused.formula import SCALAR
+from ..kernels.fused.formula import SCALAR, Shifted
 from ..ops.fused import FusedOp
 from ..ops.op import Shape
 from .nodes import Kind, Node
 from .passes.constants import values_of
 from .steps import Step
 from .views import View
+
+_MOST_NEIGHBOURS = 32
 
 
 def trimmed(view: View) -> View:
@@ -42,14 +45,11 @@ class Loop:
             (value, target)
         ]  # the root's is last, so that nothing is read after it is overwritten
         self.members: dict[View, list[View]] = {}  # what it computes, last first, and from what
+        self.widest = root.type.size
         self.reads: set[View] = set()
         self.row: Shape = (root.detail[1],) if root.kind is Kind.SCAN else ()
         self.unrolled: Shape = ()  # short axes, each of whose places gets its own results
         self.is_open = offsets is None and root.kind is not Kind.SCAN  # to reductions, and to more results
-
-    @property
-    def widest(self) -> int:
-        return max(view.type.size for view in (self.results[-1][1], *self.members))
 
     def padded(self, view: View) -> View:
         return View(
@@ -112,6 +112,7 @@ class Loop:
             tuple(writer.scalars),
             tuple(writer.indirect),
             tuple([(at, view.offset) for at, view in enumerate(reads) if view.node.kind is Kind.POSITION]),
+            _shifted(reads, {buffer for pair in writer.indirect for buffer in pair}),
         )
         sources = dict.fromkeys([node.source for node in self._nodes() if node.source])
         return Step(op, reads, tuple(writes), tuple(sources), self.position)
@@ -168,6 +169,27 @@ class _Writer:
                 terms = {read(index, each.type): value(each) for index, each in enumerate(operands)}
                 (computed[view],) = substitute([node.detail], terms)
         return [value(view) for view, _ in self._loop.results]
+
+
+def _shifted(reads: Sequence[View], indirect: Collection[int]) -> Shifted:
+    """Neighbours within a row, as a filter reads them. A distance between rows would change with the shape."""
+    leaders: dict[tuple[Node, Shape], list[int]] = {}
+    found = []
+    for buffer, view in enumerate(reads):
+        if buffer not in indirect and view.node.kind is not Kind.POSITION:
+            finest, *others = sorted([abs(stride) for stride in view.strides if stride]) or [1]
+            reach, own = (
+                min([_MOST_NEIGHBOURS * finest, *others]),
+                leaders.setdefault((view.node, view.strides), []),
+            )
+            near = [
+                (each, view.offset - reads[each].offset)
+                for each in own
+                if abs(view.offset - reads[each].offset) < reach
+            ]
+            found += [(buffer, leader, distance * view.type.size) for leader, distance in near[:1]]
+            own += [] if near else [buffer]
+    return tuple(found)
 
 
 def _widened_as_loaded(node: Expr) -> Expr:

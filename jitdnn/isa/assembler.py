@@ -172,6 +172,13 @@ class Assembler:
             self.call(r11)
             self.mov(rax, saved)
 
+    def call_program(self, program: Program) -> None:
+        """Calls a whole function, which is put after this one, with the arguments as they stand."""
+        self._subroutines[program.name] = (start := self.label("inner")), program._items
+        self.exit.name, self._needs_frame = ".Louter_exit", True
+        self.lea(r11, Mem(start))
+        self.call(r11)
+
     def comment(self, text: str) -> None:
         self._items.append(text)
 

@@ -6,11 +6,11 @@ and NaN becomes 0.
 
 from collections.abc import Iterator
 
-from .access import SUFFIX, Count, broadcast, displaced, load_bytes, load_elements, most, store_elements
+from .access import SUFFIX, Count, broadcast, displaced, load_elements, most, store_elements
 from .assembler import Assembler
 from .levels import Level
 from .operands import Mem, Number, Vec
-from .types import BF16, F16, F32, F64, S8, S16, S32, U8, UNSIGNED, Type
+from .types import BF16, F16, F32, F64, S8, S16, S32, U8, Type
 from .vector import Vectors
 
 _LARGEST_F32_BELOW_2_31 = 2147483520.0
@@ -144,20 +144,6 @@ def resize(asm: Assembler, value: Vec, source: Type, size: int) -> None:
             asm.vpshufb(value, value, asm.constant(low_halves * 4))
             asm.vpermq(value, value, 0b1000)
         own = half
-
-
-def load_every_second(asm: Assembler, target: Vec, source: Mem, size: int, count: int) -> None:
-    """Loads elements that lie two apart as the low halves of wider ones, which is quicker than a gather."""
-    pairs = Vectors(asm, UNSIGNED[2 * size])
-    with asm.scope():
-        for is_second, at, present in _by_register(pairs, source, count, 2 * size):
-            part = pairs.new() if is_second else target
-            is_whole = not is_second and count > pairs.lanes
-            load_bytes(asm, part, at, pairs.bytes if is_whole else (2 * most(present) - 1) * size)
-            resize(asm, part, pairs.type, size)
-            if is_second:
-                insert = "vinsertf64x4" if pairs.evex else "vinsertf128"
-                asm.emit(insert, target, target, part.sized(pairs.bytes // 2), 1)
 
 
 def widen(vec: Vectors, target: Vec, raw: Vec | Mem, stored: Type) -> None:

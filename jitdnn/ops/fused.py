@@ -10,7 +10,7 @@ import numpy as np
 
 from ..isa.types import POSITION, Type
 from ..kernels.expr.node import Expr, walk
-from ..kernels.fused.formula import SCALAR, Formula, Indirect
+from ..kernels.fused.formula import SCALAR, Formula, Indirect, Shifted
 from ..kernels.fused.planner import plan_loop
 from ..kernels.spec import Launch
 from ..reference.cast import Array, numpy_type
@@ -29,6 +29,7 @@ class FusedOp(Op):
     scalars: tuple[bytes, ...] = ()  # they come with the task, so other values need no other kernel
     indirect: Indirect = ()
     positions: tuple[tuple[int, int], ...] = ()  # buffers whose elements are their own offsets, from that one
+    shifted: Shifted = ()
 
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         return self.results[-1].type, inputs[0].shape
@@ -43,7 +44,9 @@ class FusedOp(Op):
         scatters = len(inputs) in dict(self.indirect)  # of two writes to one place, the later must win
         words = [int.from_bytes(each, "little", signed=True) for each in self.scalars]
         threads = 1 if scatters else context.threads
-        loop = plan_loop(formula, outer, row, context.target, threads, origin, context.out_is_cold, words)
+        loop = plan_loop(
+            formula, outer, row, context.target, threads, origin, context.out_is_cold, words, self.shifted
+        )
 
         def notes() -> Iterator[str]:
             elements, length = math.prod(out.shape), math.prod(axis.length for axis in row)

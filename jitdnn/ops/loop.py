@@ -11,7 +11,7 @@ from itertools import zip_longest
 from ..isa.levels import AVX512_FP16, REFERENCE, Level
 from ..isa.types import Type
 from ..kernels.expr.node import Expr, walk
-from ..kernels.fused.formula import Access, Formula
+from ..kernels.fused.formula import SPACED, Access, Formula
 from ..kernels.fused.planner import FusedLoop, plan_loop
 from ..kernels.nest import Axis
 from ..kernels.spec import Launch
@@ -103,7 +103,7 @@ def describe(loop: FusedLoop, elements: int) -> Iterator[str]:
     yield f"runs: {runs}; inputs {', '.join(inputs)}; result {result}"
     if loop.streams:
         yield "stores: past the caches, which the result would not fit in"
-    if Access.STRIDED in kernel.accesses or Access.EVERY_SECOND in kernel.accesses:
+    if not {*SPACED, Access.STRIDED}.isdisjoint(kernel.accesses):
         yield (
             "passed over: whole-register access, since a strided operand is gathered; "
             "np.ascontiguousarray, or an out= in the inputs' order, would enable it"

@@ -18,7 +18,9 @@ from tests.memory import guarded
 _LENGTHS = [1, 2, 2, 3, 3, 4, 5, 8, 17, 33]
 _LONG = [70, 300, 1100, 70_000]
 _LARGEST = {"float64": 2**20, "float32": 2**11, "float16": 2**7, "bfloat16": 2**4}
-_UNARY = "np.negative np.abs np.square np.sign np.floor np.rint np.isnan np.logical_not np.invert np.copy np.flip"
+_UNARY = (
+    "np.negative np.abs np.square np.sign np.floor np.rint np.isnan np.logical_not np.invert np.copy np.flip"
+)
 _BINARY = "+ + + - - * * * // % < <= == != & | ^ << >>"
 _FUNCTIONS = "np.maximum np.minimum np.fmax np.logical_and np.logical_xor np.fmod np.dot np.outer np.matmul"
 
@@ -38,12 +40,17 @@ class Writer:
     def array(self, shape=None):
         chance = self.chance
         shape = chance.sample(self.lengths, chance.randint(1, 3)) if shape is None else list(shape)
-        order, steps = chance.sample(range(len(shape)), len(shape)), [chance.choice([1, 1, 1, -1, 2]) for _ in shape]
+        order, steps = (
+            chance.sample(range(len(shape)), len(shape)),
+            [chance.choice([1, 1, 1, -1, 2]) for _ in shape],
+        )
         if chance.random() < 0.6:
             order, steps = sorted(order), [1] * len(shape)
         room = [shape[axis] * abs(steps[axis]) for axis in order]
         array = whole(*room, dtype=chance.choice(self.types), seed=chance.randrange(99), low=-3, high=4)
-        return array.transpose(np.argsort(order).astype(int))[(*(slice(None, None, step) for step in steps), ...)]
+        return array.transpose(np.argsort(order).astype(int))[
+            (*(slice(None, None, step) for step in steps), ...)
+        ]
 
     def name(self):
         names = list(self.values)
@@ -64,7 +71,9 @@ class Writer:
     def axes(self, x, several=True):
         rank = self.values[x].ndim
         if several and self.chance.random() < 0.3:
-            return self.chance.choice([None, tuple(self.chance.sample(range(rank), self.chance.randint(0, rank)))])
+            return self.chance.choice(
+                [None, tuple(self.chance.sample(range(rank), self.chance.randint(0, rank)))]
+            )
         return self.chance.randint(-rank, max(rank - 1, 0))
 
     def key(self, x, fancy):
@@ -74,7 +83,9 @@ class Writer:
             choices = [":", f"{bounds[0]}:{bounds[1]}:{chance.choice([1, 1, 2, -1])}", "None", "1:", ":-1"]
             choices += [chance.randint(-length, max(length - 1, 0))]
             if fancy:
-                places = whole(*chance.choice([(3,), (2, 3), (2, 1), (19,)]), dtype="i8", low=-length, high=length or 1)
+                places = whole(
+                    *chance.choice([(3,), (2, 3), (2, 1), (19,)]), dtype="i8", low=-length, high=length or 1
+                )
                 choices += [self.constant(places), f"{self.name()}.astype('i4') % {length or 1}"] * 2
                 choices += [f"{self.name()}.sum().astype('i8') % {length or 1}"]
             items.append(str(chance.choice(choices)))
@@ -82,11 +93,17 @@ class Writer:
 
     def expression(self):
         chance, x = self.chance, self.name()
-        y, shape, pick = self.operand(x), self.values[x].shape, lambda words: self.chance.choice(words.split())
+        y, shape, pick = (
+            self.operand(x),
+            self.values[x].shape,
+            lambda words: self.chance.choice(words.split()),
+        )
         keeps = f"keepdims={chance.random() < 0.5}"
         letters = "ijklmn"[: len(shape)]
         others = "".join(chance.choices("ijkp", k=np.ndim(self.values.get(y, self.constants.get(y)))))
-        kept = "".join(chance.sample(sorted({*letters, *others}), chance.randint(0, len({*letters, *others}))))
+        kept = "".join(
+            chance.sample(sorted({*letters, *others}), chance.randint(0, len({*letters, *others})))
+        )
         return chance.choice(
             [
                 *[lambda: f"{x} {pick(_BINARY)} {y}"] * 6,
@@ -106,12 +123,18 @@ class Writer:
                 lambda: f"{x}[{self.key(x, True)}]",
                 lambda: f"{x}[..., None] {pick('+ * <')} {y}",
                 lambda: f"{x}.transpose({chance.sample(range(len(shape)), len(shape))})",
-                lambda: f"{x}.reshape({chance.choice([-1, shape[::-1], (-1, *shape[-1:]), (*shape[:1], -1)])})",
-                lambda: f"np.{pick('concatenate stack')}([{x}, {self.name()}, {x} * 2], {self.axes(x, False)})",
+                lambda: (
+                    f"{x}.reshape({chance.choice([-1, shape[::-1], (-1, *shape[-1:]), (*shape[:1], -1)])})"
+                ),
+                lambda: (
+                    f"np.{pick('concatenate stack')}([{x}, {self.name()}, {x} * 2], {self.axes(x, False)})"
+                ),
                 lambda: f"np.roll({x}, {chance.randint(-3, 3)}, {self.axes(x)})",
                 lambda: f"np.repeat({x}, {chance.randint(1, 3)}, {self.axes(x, False)})",
                 lambda: f"np.tile({x}, {chance.choice([2, (2, 1), (1, 3)])})",
-                lambda: f"np.pad({x}, {chance.choice([1, (2, 0), (1, 3)])}, '{pick('constant edge reflect wrap')}')",
+                lambda: (
+                    f"np.pad({x}, {chance.choice([1, (2, 0), (1, 3)])}, '{pick('constant edge reflect wrap')}')"
+                ),
                 lambda: f"np.{pick('zeros_like ones_like')}({x})",
             ]
         )()
@@ -157,7 +180,9 @@ class Writer:
     def is_small(self, line):
         """Two long operands might broadcast into something huge."""
         sizes = [np.size(value) for name, value in (self.values | self.constants).items() if name in line]
-        return max(sizes, default=0) < 3000 or not any(word in line for word in ("outer", "swapaxes", "None", "astype('i4')", "einsum", "dot"))
+        return max(sizes, default=0) < 3000 or not any(
+            word in line for word in ("outer", "swapaxes", "None", "astype('i4')", "einsum", "dot")
+        )
 
 
 def _is_exact(value):
@@ -169,13 +194,14 @@ def _is_exact(value):
     return np.abs(wide).max(initial=0) <= _LARGEST[value.dtype.name] and (wide * 4 % 1 == 0).all()
 
 
-def run_program(chance, may_be_long=True, skips=True, **options):
+def run_program(chance, may_be_long=True, skipped=None, **options):
     writer, length = Writer(chance, may_be_long), chance.randint(1, 10)
     for _ in range(4 * length):
         if len(writer.lines) < length:
             writer.attempt(writer.statement())
     source = writer.source(writer.lines, {list(writer.values)[-1]: 0, writer.name(): 0})
-    skipped = [chance.choice(OPTIONAL)] if skips and chance.random() < 0.3 else []
+    if skipped is None:
+        skipped = [chance.choice(OPTIONAL)] if chance.random() < 0.3 else []
     exec(source, names := dict(writer.constants))
     try:
         check(names["program"], *writer.arguments, exact=True, skipped=skipped, **options)

@@ -12,7 +12,7 @@ from ...isa.types import F64, Type, float_lanes
 from ...ops.network import LayerNormOp, SoftmaxOp
 from ...ops.pooling import PoolOp
 from ...ops.run import Call
-from ..arrays import Array, as_operand, as_real, element_type, result_of
+from ..arrays import Array, Traced, as_operand, as_real, element_type, result_of
 from ..dispatch import bound
 from ..postops import loadable
 from .geometry import is_channels_last, per_axis
@@ -40,7 +40,7 @@ def layer_norm(
     x: object, weight: object, bias: object, eps: object, out: object, dtype: Any, *options: object
 ) -> Call:
     array, element = _floats(x, "layer_norm")
-    if not isinstance(eps, Real) or not 0 <= float(eps) < math.inf:
+    if not isinstance(eps, Real | Traced) or not 0 <= float(eps) < math.inf:
         raise ValueError(f"eps must be a finite number from 0 up, not {eps!r}")
     given, lanes = {"weight": weight, "bias": bias}, float_lanes(element)
     sides = {name: loadable(as_real(v, name), lanes, name) for name, v in given.items() if v is not None}

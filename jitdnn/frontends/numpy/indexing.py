@@ -11,6 +11,7 @@ import numpy as np
 
 from ...graph.nodes import Node
 from ...graph.views import View
+from ...isa.types import S64
 from ...ops.loop import broadcast_shape
 from ...ops.op import Shape
 from .trace import current, refusal
@@ -89,6 +90,12 @@ def _offsets(index: Any, axis: int, length: int, stride: int) -> View:
 
 def _select(x: Tracer, key: Any) -> _Selection:
     view, items = x._view, _items(key, x.shape)
+    try:
+        shape = broadcast_shape(
+            [item.shape for item in items if isinstance(item, Tracer | np.ndarray)] or [()]
+        )
+    except ValueError as error:
+        raise IndexError(f"shape mismatch: indexing arrays' {error}") from None
     old, axes, further = iter(enumerate(view.axes)), list[tuple[int, int]](), 0
     offsets, places = (
         list[View](),
@@ -106,15 +113,13 @@ def _select(x: Tracer, key: Any) -> _Selection:
             continue
         places.append((place, len(axes)))
         if not isinstance(item, int):
-            offsets.append(_offsets(item, axis, length, stride))
+            offsets.append(
+                builder().empty(S64, shape) if 0 in shape else _offsets(item, axis, length, stride)
+            )
         else:
             further += item % length * stride if -length <= item < length else _outside(axis, length, item)
     if not offsets:
         return _Selection(view.with_axes(axes, further))
-    try:
-        shape = broadcast_shape([each.shape for each in offsets])
-    except ValueError as error:
-        raise IndexError(f"shape mismatch: indexing arrays' {error}") from None
     total = reduce(partial(builder().map, operator.add), offsets)
     at = places[0][1] if places[-1][0] - places[0][0] == len(places) - 1 else 0
     source = view.with_axes([*axes[:at], *[(length, 0) for length in shape], *axes[at:]], further)

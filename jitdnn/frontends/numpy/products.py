@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.nodes import Kind
+from ...graph.passes.reductions import MOST_UNROLLED
 from ...graph.views import View
 from ...isa.types import S32
 from ...kernels.expr.node import Expr, substitute, walk
@@ -25,6 +27,8 @@ from .shapes import moveaxis, ravel, reshape, transpose
 from .trace import current, refusal
 from .tracer import DType, Tracer, implements
 from .values import assign, astype, axes_of, builder, dtype_of, elementwise, lanes_of, lift, stored
+
+_NEAR_BYTES = 1 << 20
 
 
 def _summed(a: Tracer, b: Tracer, axis: Any, dtype: DType) -> Any:
@@ -42,8 +46,17 @@ def _product(a: Tracer, b: Tracer, dtype: DType) -> Any:
     is_bytes = (
         dtype.kind in "iu" and a.itemsize == b.itemsize == 1 and "b" not in (a.dtype.kind, b.dtype.kind)
     )
+    is_tiny = shapes.k <= MOST_UNROLLED and min(shapes.m, shapes.n) == 1  # so it is written out, and fuses
+    matrix = a if shapes.n == 1 else b if shapes.m == 1 else None
+    is_constant = matrix is not None and matrix._view.node.kind is Kind.CONSTANT
+    if matrix is a and is_constant and a.ndim == 2 and b.ndim <= 2 and shapes.m > 1:  # so that it is packed
+        return reshape(_product(ravel(b), a.T, dtype), shapes.result)
+    # A matrix that is read once, from far away, gains nothing from a tile, and a loop can fuse and split it.
+    is_streamed = matrix is not None and not is_constant and matrix.nbytes > _NEAR_BYTES
     if (
         shapes.m * shapes.n == 1
+        or is_tiny
+        or is_streamed
         or shapes.k == 1
         or (dtype.kind in "biu" and not (is_bytes and dtype.itemsize <= 4))
     ):

@@ -117,7 +117,7 @@ class Tracer(Traced):
         return HANDLERS["ufunc"](ufunc, method, inputs, keywords)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        prefix = function.__module__.removeprefix("numpy").partition(".linalg")[1]
+        prefix = "".join(each for each in ("linalg", "fft") if each in function.__module__.split("."))
         return _handled(f"{prefix}.{function.__name__}".lstrip("."), args, keywords)
 
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
@@ -140,7 +140,8 @@ class Tracer(Traced):
     def __float__(self, *args: Any) -> NoReturn:
         raise refusal(
             "a conversion to a Python number or list",
-            "Keep it an array, with numpy's functions in place of math's, or convert the function's result.",
+            "Keep it an array, with numpy's functions in place of math's, or convert the function's result. "
+            "Close over a float that is an option, such as eps.",
             PlainArrayError,  # as when numpy sets an element
         )
 

@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...api.csr import is_sparse
+from ...api.matmul import matmul
 from ...isa.types import BOOL, U8
 from ...kernels.expr.node import Expr, select
 from . import lanewise
@@ -55,6 +57,8 @@ def _kind(value: Any) -> Any:
 @implements("ufunc")
 def _ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
     name = ufunc.__name__
+    if name == "matmul" and any(map(is_sparse, inputs)):
+        return matmul(*inputs, out=keywords.get("out", [None])[0])
     if method == "outer":
         first, second = map(lift, inputs)
         inputs, method = (first[(..., *[None] * second.ndim)], second), "__call__"

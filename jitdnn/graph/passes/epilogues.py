@@ -94,9 +94,7 @@ def fuse_epilogues(graph: Graph, steps: list[Step]) -> list[Step]:
                 or view.node in overwritten_at
             ):
                 continue
-            can_wait = all(
-                overwritten_at.get(each.node, math.inf) > step.position for each in product.reads
-            )
+            can_wait = all(overwritten_at.get(each.node, math.inf) > step.position for each in product.reads)
             if can_wait and (merged := _merged(product, step, buffer)):
                 del kept[product.position]
                 kept[step.position] = merged

@@ -34,7 +34,7 @@ _COSTS = {"div": 12, "sqrt": 12, "floor_div": 20, "read": 0, "constant": 0, **di
 _GATHER_COST, _LAUNCH_COST = 8, 600
 _NEAR_MEMORY_COST, _FAR_MEMORY_COST = 5, 20  # to store an element and load it again
 _NEAR_ELEMENTS = 1 << 16
-_LONG_ROW = 32
+_LONG_ROW, _COSTLY = 32, 40
 
 Use = tuple[Loop, View]  # the view has the loop's axes
 
@@ -57,6 +57,7 @@ class _Fusion:
             if node.kind is Kind.UPDATE
         }
         self._costs: dict[Node, float] = {}  # with those of the nodes that only it reads
+        self._costs_after = Counter[Loop]()  # of each loop's members so far
         self._rows: dict[Node, Shape] = {}  # the lengths of the reduction that it is a function of
         readers = Counter([each for node in graph.nodes for each in {view.node for view in node.operands}])
         for node in graph.nodes:
@@ -68,13 +69,14 @@ class _Fusion:
         elif node.kind is Kind.GATHER:
             self._costs[node] = _GATHER_COST
         elif node.kind is Kind.MAP:
-            peers = [view.node for view in node.operands if view.node.size == node.size]
+            feeders = [view.node for view in node.operands if view.node.size >= node.size]
+            peers = [each for each in feeders if each.size == node.size]
             own = (
                 self._costs.get(each, 0)
-                for each in peers
+                for each in feeders
                 if readers[each] == 1 and each.kind is not Kind.REDUCE
             )
-            self._costs[node] = _cost(node.detail) + sum(own)
+            self._costs[node] = _cost(node.detail) + max(len(node.operands) - 2, 0) + sum(own)
             if row := next(filter(None, map(self._rows.get, peers)), None):
                 self._rows[node] = row
 
@@ -114,7 +116,8 @@ class _Fusion:
         node = view.node
         if node.kind is Kind.REDUCE:
             operands = [loop.take_row(view, operands[0])]
-        loop.members[trimmed(view)] = operands
+        loop.members[trimmed(view)], loop.widest = operands, max(loop.widest, node.type.size)
+        self._costs_after[loop] += _cost(node.detail) if node.kind is Kind.MAP else 0
         loop.reads.discard(trimmed(view))
         for operand in operands:
             self._need(operand.node, loop.position) if node.kind is Kind.GATHER else self._use(loop, operand)
@@ -159,11 +162,13 @@ class _Fusion:
         is_full = len(loop.members) >= _MOST_MEMBERS or len(loop.reads) + len(node.operands) > _MOST_READS
         if not self._fuses or is_full or (operands := through(view, node.operands)) is None:
             return None
+        if node.kind is Kind.MAP and loop.widest > node.type.size > 1 and self._costs[node] >= _COSTLY:
+            return None  # beside wider values, it would fill only a part of each register
         if node.kind is Kind.REDUCE:
-            is_narrowed = (
-                not loop.row and math.prod(self._rows[node]) >= _LONG_ROW and loop.widest > node.type.size
-            )
-            if loop.row_for(view, self._rows[node]) is None or (is_narrowed and not loop.repeated_axes(view)):
+            # Along a long row, what follows the total gets a whole register for one element.
+            is_last = not (loop.row or loop.repeated_axes(view)) and math.prod(self._rows[node]) >= _LONG_ROW
+            is_wasteful = loop.widest > node.type.size or self._costs_after[loop] >= _COSTS["exp"]
+            if loop.row_for(view, self._rows[node]) is None or (is_last and is_wasteful):
                 return None
         for operand in operands:
             overwritten_at = self._overwritten_at.get(operand.node, math.inf)
@@ -175,6 +180,8 @@ class _Fusion:
 
     def _is_worth_repeating(self, node: Node, uses: list[Use]) -> bool:
         """It may claim a loop's row, or have a short axis written out, so as not to be repeated along it."""
+        if not self._costs[node]:
+            return True
         memory = _NEAR_MEMORY_COST if node.size <= _NEAR_ELEMENTS else _FAR_MEMORY_COST
         affordable = node.size + (node.size * memory + _LAUNCH_COST) / max(self._costs[node], 1)
         rows = [loop.row_for(view, self._rows.get(node)) or loop.row for loop, view in uses]

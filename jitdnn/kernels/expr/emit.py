@@ -6,6 +6,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ...isa import convert, rounding
@@ -22,6 +23,7 @@ from .registers import Load, Place, Registers
 
 Sink = Vec | Callable[[Vec], None]  # a register to leave a result in, or code that takes it and may spoil it
 
+_NONE: Mapping[Expr, Vec] = MappingProxyType({})
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "==", "!=", "mul_low_halves"})
 _FUSED = {"fma": "fmadd", "fmsub": "fmsub", "fnmadd": "fnmadd"}
 _SMALLER_MAGNITUDE = 0b1010  # an immediate of vrangeps
@@ -59,16 +61,22 @@ def _schedule(roots: tuple[Expr, ...], level: Level) -> tuple[list[_Step], dict[
 
 
 def emit(
-    asm: Assembler, results: Sequence[tuple[Expr, Sink]], load: Load, given: Mapping[Expr, Vec] | None = None
+    asm: Assembler,
+    results: Sequence[tuple[Expr, Sink]],
+    load: Load,
+    given: Mapping[Expr, Vec] = _NONE,
+    lent: Mapping[Expr, Vec] = _NONE,
 ) -> None:
     """`given` has the reads that are in registers already. Those are used up, unless they are sinks too.
+    Those that are `lent` stay as they are.
 
     It needs three registers, counting those, and uses all that are free.
     """
     steps, uses = _schedule(tuple(root for root, _ in results), asm.level)
+    sinks = [sink for _, sink in results if isinstance(sink, Vec)]
     with asm.scope():
-        registers = Registers(asm, uses, load, [sink for _, sink in results if isinstance(sink, Vec)])
-        for node, register in (given or {}).items():
+        registers = Registers(asm, uses, load, [*sinks, *lent.values()])
+        for node, register in {**given, **lent}.items():
             if node in uses:
                 registers.define(node, register)
         writer = _Writer(asm, registers)

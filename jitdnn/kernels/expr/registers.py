@@ -66,7 +66,7 @@ class Registers:
             return self._constant(node)
         if node in self._spilled:
             return self._spilled[node]
-        self.reserve(2)
+        self.reserve(3)
         place: Place = self._load(node)
         if isinstance(place, Mem) and (self._uses[node] or self._in_use.count(node) > 1):
             place = self._copied(node, place)

@@ -33,17 +33,16 @@ from ..expr.legalise import operations
 from ..expr.node import Expr, apply, fma, read, select, walk
 from ..nest import Cursors, Nest, repeat, step
 from ..summation import add_compensated
-from ..target import CACHE_LINE
-from .formula import Access, Formula, FusedTask
+from .formula import SCALAR, Access, Formula, FusedTask, Shifted
 from .operands import UNROLL, Operands, Step
-from .passes import MOST_REDUCTIONS, Pass, is_buffer, split
+from .passes import MOST_REDUCTIONS, SAVED, Pass, is_buffer, split
 
+_WORKING_REGISTERS = 9  # vectors, that an expression always has
 _SPARE_REGISTERS = 2  # for a count; an indirect buffer needs two more
 _MOST_UNROLLED_OPERATIONS = 8
 _MOST_STREAMED_OPERATIONS = 40  # a longer step waits for its arithmetic, and not for memory
-_PLAIN_STEPS = 16  # of a long sum, between two compensated additions
+_PLAIN_STEPS = 8  # of a long sum, between two compensated additions
 _ALIGN_FROM_STEPS = 16  # in a shorter row, the extra step costs more than stores that cross cache lines
-_PREFETCH_BYTES = 4096
 _LEAST_STREAMED_BYTES = 16
 
 
@@ -58,6 +57,9 @@ class FusedKernel(NamedTuple):
     is_across: bool  # each lane has a row of its own; otherwise the lanes lie along one row
     keeps: bool  # a row is short enough for its costly values to wait in scratch between passes
     compensates: bool  # a row is so long that its sums would drift
+    shifted: Shifted
+    group: int  # the length of a short axis that shares the lanes. The index then counts such groups
+    prefetches: tuple[int, ...]  # the buffers that come from beyond L2
 
     @property
     def can_stream(self) -> bool:
@@ -89,7 +91,7 @@ def _neutral(op: str) -> float:
 class _Loop:
     def __init__(self, spec: FusedKernel) -> None:
         self.spec, self.formula = spec, (formula := spec.formula)
-        self.types, self.lanes = formula.types, formula.step
+        self.types, self.lanes = formula.types, formula.step // spec.group
         names = (
             dict.fromkeys(self.types)
             if len({*self.types}) == 1
@@ -101,6 +103,7 @@ class _Loop:
         positions = [buffer for buffer, element in enumerate(self.types) if element is POSITION]
         self.bytes, self.nest = formula.level.vector_bytes, Nest(asm, len(self.types), spec.rank, positions)
         self.plan = split(formula.results, spec.is_fixed, spec.keeps)
+        self.lent: dict[Expr, Vec] = {}
         self.index, self.limit = asm.gpr(), asm.gpr()
         self.operands = Operands(asm, self.nest, spec, self.plan, self.index)
 
@@ -165,7 +168,8 @@ class _Loop:
         buffers = [len(self.types) - 1] if current.scans else [buffer for _, buffer in current.stores]
         buffers += [node.value for node in filter(is_buffer, walk(current.roots))]
         buffers += [offsets for buffer, offsets in self.formula.indirect if buffer in buffers]
-        with self._each_run(at, buffers):
+        self.lent = self._invariants(current, rows)
+        with self._each_run(at, list(map(self.operands.leader, buffers))):
             several(rows) if spec.is_across else self._cover(unroll, several)
         sums.finish()
         for number, (op, term, place) in enumerate(current.reductions):
@@ -173,6 +177,17 @@ class _Loop:
             results = list(chains) if spec.is_across else [self._folded(op, list(chains))]
             sinks = [partial(self.operands.put, place, row) for row in rows]
             emit(asm, list(zip(results, sinks, strict=True)), partial(self.operands.load, rows[0]), chains)
+
+    def _invariants(self, current: Pass, rows: Sequence[Step]) -> dict[Expr, Vec]:
+        """Loads what is the same at every step of the pass, as far as there are registers to spare."""
+        asm, lent = self.asm, {}
+        for node in walk(current.roots):
+            kind = node.value[0] if node.op == "read" and isinstance(node.value, tuple) else None
+            is_the_same = kind == SCALAR or (kind == SAVED and len(rows) == 1)
+            if is_the_same and asm.free_vectors() > _WORKING_REGISTERS:
+                place = self.operands.load(rows[0], node)
+                lent[node] = place if isinstance(place, Vec) else Vectors(asm, node.type).new(place)
+        return lent
 
     def _folded(self, op: str, chains: list[Expr]) -> Expr:
         """The total of all their lanes, in every lane."""
@@ -231,7 +246,11 @@ class _Loop:
         with asm.scope():
             asm.comment("a short step")
             count = Count(asm, self.limit, lanes)
-            several([Step(0, count)])
+            members = count
+            if (group := self.spec.group) > 1:
+                asm.imul(self.operands.spare, count.value, group)
+                members = Count(asm, self.operands.spare, lanes * group)
+            several([Step(0, count, members=members)])
             asm.add(self.index, count.value)
         asm.place(whole)
         for steps in dict.fromkeys([unroll, 1]):
@@ -256,9 +275,6 @@ class _Loop:
             )  # not 0 if the elements are misaligned
             with asm.when(self.operands.spare, "e", 0), asm.while_(self.index, "le", self.limit):
                 asm.comment(f"{self.lanes} elements, stored past the caches")
-                for buffer in self.operands.pointers.keys() - {out}:
-                    for line in range(0, self.lanes * self.types[buffer].size, CACHE_LINE):
-                        asm.prefetcht0(self.operands.address(buffer, whole) + (_PREFETCH_BYTES + line))
                 several([whole])
                 asm.add(self.index, self.lanes)
 
@@ -281,7 +297,7 @@ class _Loop:
             results.append((updated, register))
         results += [(value, partial(self.operands.put, place, at)) for value, place in current.keeps]
         results += [(value, partial(self.operands.store, buffer, at)) for value, buffer in current.stores]
-        emit(self.asm, results, partial(self.operands.load, at), given)
+        emit(self.asm, results, partial(self.operands.load, at), given, self.lent)
         self.asm.advance(self.operands.kept, self.plan.kept * self.bytes)
 
     def _emit(self, results: Sequence[tuple[Expr, Sink]], at: Step) -> None:

@@ -18,13 +18,27 @@ SCALAR = "scalar"  # with a number, the key of an operand that comes with the ta
 Indirect = tuple[tuple[int, int], ...]
 
 
+# Triples: a buffer that is always so many bytes past another, and so needs no pointer of its own.
+Shifted = tuple[tuple[int, int, int], ...]
+
+
 class Access(Enum):
     """How a buffer lies along the lanes."""
 
     DENSE = "contiguous"
     REPEATED = "repeated"
     EVERY_SECOND = "every second"
+    EVERY_THIRD = "every third"
+    EVERY_FOURTH = "every fourth"
     STRIDED = "strided"
+    # Where the lanes hold whole groups, such as the three colours of each pixel
+    GROUPS = "contiguous groups"
+    ONE_FOR_EACH_GROUP = "one for each group"
+    ONE_GROUP = "one group, repeated"
+
+
+BY_SPACING = (Access.REPEATED, Access.DENSE, Access.EVERY_SECOND, Access.EVERY_THIRD, Access.EVERY_FOURTH)
+SPACED = BY_SPACING[2:]
 
 
 class FusedTask(IntEnum):

@@ -14,22 +14,22 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...isa import convert
-from ...isa.access import Count, broadcast, gather, most, scatter, store_elements
+from ...isa.access import Count, broadcast, gather, load_elements, most, scatter, store_elements
 from ...isa.assembler import Assembler
 from ...isa.operands import Gpr, Mem, Number, Variable, Vec, r11
+from ...isa.spaced import load_spaced, rearrange, store_spaced
 from ...isa.types import F64, POSITION
 from ...isa.vector import Vectors
 from ..expr.node import Expr
 from ..nest import Nest, own_word
-from .formula import SCALAR, Access, FusedTask
+from .formula import BY_SPACING, SCALAR, SPACED, Access, FusedTask
 from .passes import KEPT, Passes
 
 if TYPE_CHECKING:
     from .code import FusedKernel
 
+PREFETCH_BYTES = 4096  # the hardware's own prefetcher stops at the end of each page
 UNROLL = 4  # a light step needs others beside it to hide its latency
-
-_SPACING = {Access.REPEATED: 0, Access.DENSE: 1, Access.EVERY_SECOND: 2}
 
 
 class Step(NamedTuple):
@@ -38,6 +38,7 @@ class Step(NamedTuple):
     ahead: int
     elements: int | Count
     streams: bool = False
+    members: Count | None = None  # of a short step's groups, in all
 
 
 class Operands:
@@ -45,9 +46,11 @@ class Operands:
         self._asm, self._nest, self._spec, self._index = asm, nest, spec, index
         self._types, self._lanes, self._offsets = (
             spec.formula.types,
-            spec.formula.step,
+            spec.formula.step // spec.group,
             dict(spec.formula.indirect),
         )
+        self._shifts = {buffer: (leader, distance) for buffer, leader, distance in spec.shifted}
+        self._grouped = {Access.GROUPS: spec.group, Access.ONE_FOR_EACH_GROUP: 1, Access.ONE_GROUP: 0}
         self._saved = asm.slot(size=plan.saved * UNROLL * asm.level.vector_bytes)
         self.spare = asm.gpr()
         self.kept = asm.gpr() if plan.kept else self.spare
@@ -58,10 +61,17 @@ class Operands:
     def _stride(self, buffer: int) -> Number:
         if (access := self._spec.accesses[buffer]) is Access.STRIDED:
             return own_word(len(self._types), self._spec.rank, FusedTask.STRIDES + buffer)
-        return self._types[buffer].size * _SPACING[access]
+        spacing = BY_SPACING.index(access) if access in BY_SPACING else self._grouped[access]
+        return self._types[buffer].size * spacing
+
+    def leader(self, buffer: int) -> int:
+        """The buffer whose pointer it uses."""
+        return self._shifts.get(buffer, (buffer,))[0]
 
     def address(self, buffer: int, at: Step) -> Mem:
         """It holds until the next one is asked for."""
+        if buffer in self._shifts:
+            return self.address(self.leader(buffer), at) + self._shifts[buffer][1]
         asm, pointer, stride = self._asm, self.pointers[buffer], self._stride(buffer)
         ahead = at.ahead * self._lanes
         if isinstance(stride, Variable):
@@ -69,10 +79,19 @@ class Operands:
             asm.imul(self.spare, stride.word)
             asm.add(self.spare, pointer)
             return self.spare + 0
+        if stride > 8 or stride & stride - 1:  # more than an address can scale by
+            asm.imul(self.spare, self._index, stride)
+            asm.add(self.spare, pointer)
+            return self.spare + ahead * stride
         if isinstance(pointer, Mem):
             asm.mov(self.spare, pointer)
             pointer = self.spare
         return pointer + self._index * stride + ahead * stride if stride else pointer + 0
+
+    def _spacing(self, buffer: int, at: Step) -> int:
+        """The stride of a whole step whose elements lie a few apart; or else 0."""
+        is_spaced = self._spec.accesses[buffer] in SPACED and at.elements == self._lanes
+        return stride if is_spaced and isinstance(stride := self._stride(buffer), int) else 0
 
     def _is_scattered(self, buffer: int) -> bool:
         """Whether each lane has an offset of its own."""
@@ -137,15 +156,38 @@ class Operands:
 
     def _element(self, vec: Vectors, buffer: int, at: Step) -> Vec | Mem:
         asm, stored, count = self._asm, self._types[buffer], at.elements
-        is_paired = self._spec.accesses[buffer] is Access.EVERY_SECOND and isinstance(count, int)
-        if not (is_paired or self._is_scattered(buffer)):
+        if self._streams_in(buffer):
+            asm.prefetcht0(self.address(buffer, at) + PREFETCH_BYTES)
+        if self._spec.accesses[buffer] in self._grouped:
+            return self._in_groups(vec, buffer, at)
+        if not ((spacing := self._spacing(buffer, at)) or self._is_scattered(buffer)):
             return convert.operand(vec, self._first(buffer, at), stored, count, self._stride(buffer))
         value = vec.new()
         with asm.scope():
             if self._is_scattered(buffer):
                 gather(asm, value, self._each(buffer, at), stored.size, count)
             else:
-                convert.load_every_second(asm, value, self._first(buffer, at), stored.size, most(count))
+                load_spaced(asm, value, self._first(buffer, at), stored.size, most(count), spacing)
+        convert.widen(vec, value, value.sized(vec.lanes * stored.size), stored)
+        return value
+
+    def _streams_in(self, buffer: int) -> bool:
+        is_plain = buffer not in self._shifts and buffer not in self._offsets
+        return is_plain and buffer in self._spec.prefetches
+
+    def _in_groups(self, vec: Vectors, buffer: int, at: Step) -> Vec | Mem:
+        asm, stored, access, group = (
+            self._asm,
+            self._types[buffer],
+            self._spec.accesses[buffer],
+            self._spec.group,
+        )
+        source, lanes = self.address(buffer, at), range(self._lanes * group)
+        if access is Access.GROUPS:
+            return convert.operand(vec, source, stored, at.members or len(lanes), stored.size)
+        is_one, value = access is Access.ONE_GROUP, vec.new()
+        load_elements(asm, value, source, stored.size, group if is_one else at.elements, stored.size)
+        rearrange(asm, value, stored.size, [lane % group if is_one else lane // group for lane in lanes])
         convert.widen(vec, value, value.sized(vec.lanes * stored.size), stored)
         return value
 
@@ -169,6 +211,12 @@ class Operands:
         asm, size = self._asm, self._types[buffer].size
         if self._is_scattered(buffer):
             scatter(asm, self._each(buffer, at), value, size, at.elements)
+        elif (spacing := self._spacing(buffer, at)) and asm.level.evex and size >= 4:
+            store_spaced(asm, self._first(buffer, at), value, size, self._lanes, spacing)
+        elif self._spec.group > 1:
+            store_elements(
+                asm, self.address(buffer, at), value, size, at.members or self._lanes * self._spec.group, size
+            )
         elif at.streams:
             asm.vmovntps(self.address(buffer, at), value.sized(self._lanes * size))
         else:

@@ -6,12 +6,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ...isa.types import POSITION
 from ..nest import Axis, merge_axes, task_record
 from ..partition import Box, partition
 from ..spec import Shares
 from ..target import PAGE, Target, ceil_div
 from .code import FusedKernel
-from .formula import Access, Formula
+from .formula import BY_SPACING, SPACED, Access, Formula, Shifted
 from .operands import UNROLL
 from .passes import split
 
@@ -22,7 +23,8 @@ _MOST_CACHED_BYTES = 32 << 20  # a larger last-level cache is shared by many cor
 
 _RUN_CYCLES = 30  # to start along the lanes' axis, and to finish its short step
 _FOLD_CYCLES = 30  # to combine the lanes of a total
-_GATHER_CYCLES = {Access.DENSE: 0, Access.REPEATED: 0, Access.EVERY_SECOND: 0.2, Access.STRIDED: 1.5}
+_GATHER_CYCLES = {Access.DENSE: 0, Access.REPEATED: 0, **dict.fromkeys(SPACED, 0.25), Access.STRIDED: 1.5}
+_STREAMED = (Access.DENSE, Access.GROUPS, *SPACED)
 _BYTES_PER_CYCLE = 32  # from the second-level cache
 _OPERATIONS_PER_CYCLE = 2
 
@@ -36,18 +38,28 @@ class FusedLoop(NamedTuple):
 
 
 def _accesses(formula: Formula, axis: Axis) -> tuple[Access, ...]:
+    spacings = [
+        divmod(stride, element.size) for element, stride in zip(formula.types, axis.strides, strict=True)
+    ]
     return tuple(
-        [
-            Access.DENSE
-            if stride == element.size
-            else Access.REPEATED
-            if not stride
-            else Access.EVERY_SECOND
-            if stride == 2 * element.size <= 8
-            else Access.STRIDED
-            for element, stride in zip(formula.types, axis.strides, strict=True)
-        ]
+        [BY_SPACING[each] if 0 <= each <= 4 and not rest else Access.STRIDED for each, rest in spacings]
     )
+
+
+def _grouped(formula: Formula, axis: Axis, short: Axis) -> tuple[Access, ...] | None:
+    """How each buffer lies if the lanes hold whole groups of the short axis, along the other; if they can."""
+    if formula.reductions or formula.indirect or 2 * short.length > formula.step or POSITION in formula.types:
+        return None
+    accesses = []
+    for element, *strides in zip(formula.types, axis.strides, short.strides, strict=True):
+        size, ways = element.size, {(0, 0): Access.REPEATED}
+        ways[short.length * size, size] = Access.GROUPS
+        if size >= 4 or size * formula.step <= 16:
+            ways |= {(size, 0): Access.ONE_FOR_EACH_GROUP, (0, size): Access.ONE_GROUP}
+        if (access := ways.get((strides[0], strides[1]))) is None:
+            return None
+        accesses.append(access)
+    return tuple(accesses) if {*accesses[-len(formula.results) :]} == {Access.GROUPS} else None
 
 
 def _cycles(formula: Formula, lanes: Axis, is_across: bool, row_length: int) -> float:
@@ -96,6 +108,7 @@ def plan_loop(
     origin: Sequence[int] | None = None,
     may_stream: bool = False,
     scalars: Sequence[int] = (),
+    shifted: Shifted = (),
 ) -> FusedLoop:
     """Reductions run over the `row` axes. No axis is empty.
 
@@ -115,21 +128,31 @@ def plan_loop(
         (_cycles(formula, axis, across, row_length), place, axis, across)
         for place, (axis, across) in enumerate(choices)
     )
+    group, grouped = 1, _grouped(formula, *outer[-2:]) if len(outer) > 1 else None
+    if grouped:
+        group, lanes = outer.pop().length, outer[-1]
+        cycles = group * _cycles(formula, Axis(lanes.length * group, sizes), False, 1)
     is_in_row = bool(formula.reductions) and not is_across
     (row if is_in_row else outer).remove(lanes)
-    accesses, whole_row = _accesses(formula, lanes), row if is_across else [*row, lanes]
+    accesses, whole_row = grouped or _accesses(formula, lanes), row if is_across else [*row, lanes]
     moves = [any(strides) for strides in zip(*[axis.strides for axis in whole_row], strict=True)]
     for buffer, offsets in formula.indirect if moves else ():
         moves[buffer] |= moves[offsets]
     is_fixed = tuple([not each for each in moves]) or (True,) * len(sizes)
 
-    block = lanes.length if is_in_row else _BLOCK if not is_across else max(_BLOCK // 2, formula.step)
+    sparse = [buffer for buffer, access in enumerate(accesses) if access in (*SPACED, Access.STRIDED)]
+    every_axis = [*outer, *row]
+    block = lanes.length if is_in_row else max(_BLOCK // 2, formula.step) if is_across else _BLOCK
     blocks = Axis(ceil_div(lanes.length, block), tuple([block * stride for stride in lanes.strides]))
     blocks_at = None
-    if not formula.reductions and Access.STRIDED in accesses:
-        outer = _interleaved([*outer, blocks], accesses)
+    if not formula.reductions and sparse:
+        outer = _interleaved([*outer, blocks], sparse)
         blocks_at = outer.index(blocks) + max(0, _LEAST_RANK - len(outer))
     outer = [Axis(1, (0,) * len(sizes))] * (_LEAST_RANK - len(outer)) + outer
+
+    def is_far(buffer: int) -> bool:
+        lengths = [axis.length for axis in (*every_axis, lanes) if axis.strides[buffer]]
+        return math.prod(lengths) * sizes[buffer] > target.l2
 
     steps = row_length if is_across else row_length // lanes.length * ceil_div(lanes.length, formula.step)
     kept = split(formula.results, is_fixed, True).kept if formula.reductions else 0
@@ -143,6 +166,9 @@ def plan_loop(
         is_across,
         keeps,
         steps > _MOST_PLAIN_STEPS and not scans,
+        shifted,
+        group,
+        tuple([buffer for buffer, access in enumerate(accesses) if access in _STREAMED and is_far(buffer)]),
     )
     sides = [axis.length for axis in outer] + [blocks.length] * (blocks_at is None)
     block_cycles = (
@@ -180,9 +206,8 @@ def plan_loop(
     return FusedLoop(kernel, records, math.prod(sides) * block_cycles, lanes, streams)
 
 
-def _interleaved(axes: Sequence[Axis], accesses: Sequence[Access]) -> list[Axis]:
+def _interleaved(axes: Sequence[Axis], strided: Sequence[int]) -> list[Axis]:
     """A block uses a part of each cache line of a strided operand. This order lets the next use the rest."""
-    strided = [buffer for buffer, access in enumerate(accesses) if access is Access.STRIDED]
 
     def finest_stride(axis: Axis) -> int:
         return min(abs(axis.strides[buffer]) or axis.strides[-1] for buffer in strided)
