@@ -39,19 +39,17 @@ class MiniLM:
         return x.astype(w.dtype, copy=False) @ w.T + self.weights[f"{name}.bias"]
 
     def norm(self, name: str, x: np.ndarray) -> np.ndarray:
-        return jd.layer_norm(
-            x, *(self.weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias")), eps=1e-12
-        )
+        weight, bias = (self.weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
+        return jd.layer_norm(x, weight, bias, eps=1e-12)
+
+    def add_and_norm(self, name: str, x: np.ndarray, update: np.ndarray) -> np.ndarray:
+        return self.norm(name, x + self.dense(f"{name}.dense", update))
 
     @jd.jit
     def __call__(self, tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """From (sentences, tokens), with a mask that is 0 after each one's end, to its mean features."""
-        words, places, kinds = (
-            np.asarray(
-                self.weights[f"embeddings.{kind}_embeddings.weight"], like=tokens
-            )  # for a traced index
-            for kind in ("word", "position", "token_type")
-        )
+        names = (f"embeddings.{kind}_embeddings.weight" for kind in ("word", "position", "token_type"))
+        words, places, kinds = map(self.weights.__getitem__, names)
         x = self.norm("embeddings", words[tokens] + places[: tokens.shape[1]] + kinds[0])
         penalty = np.where(mask, np.float32(0), -np.inf)[:, None, None]
         for name in (f"encoder.layer.{layer}" for layer in range(LAYERS)):
@@ -59,11 +57,9 @@ class MiniLM:
             q, k, v = heads.transpose(2, 0, 3, 1, 4)
             attention = jd.softmax(q @ k.swapaxes(2, 3) * q.shape[-1] ** -0.5 + penalty)
             context = (attention @ v).swapaxes(1, 2).reshape(x.shape)
-            x = self.norm(
-                f"{name}.attention.output", x + self.dense(f"{name}.attention.output.dense", context)
-            )
+            x = self.add_and_norm(f"{name}.attention.output", x, context)
             wide = jd.eltwise(self.dense(f"{name}.intermediate.dense", x), ["gelu"])
-            x = self.norm(f"{name}.output", x + self.dense(f"{name}.output.dense", wide))
+            x = self.add_and_norm(f"{name}.output", x, wide)
         return x.mean(1, where=mask[..., None] != 0)
 
 
@@ -99,12 +95,12 @@ def main() -> None:
     try:
         weights, tokenizer = load(arguments.weights)
         model = MiniLM(weights, PRECISIONS[arguments.precision])
+        embeddings = model(*tokenize(tokenizer, arguments.sentences))
     except KeyError as error:
         parser.error(f"the weights are not those of {MODEL}: they lack {error}")
     except (OSError, ValueError, SafetensorError) as error:
         parser.error(str(error))
 
-    embeddings = model(*tokenize(tokenizer, arguments.sentences))
     units = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
     print("The cosine of each sentence with each other:")
     for cosines, sentence in zip(units @ units.T, arguments.sentences, strict=True):

@@ -1,4 +1,4 @@
-"""numpy functions from several fields: as they are, under `jd.jit`, and under JAX. `xp` is numpy or jax.numpy."""
+"""Functions from several fields, under numpy, `jd.jit` and JAX. `xp` is numpy or jax.numpy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -146,8 +146,8 @@ SUITES = [
     Suite(
         "programs",
         "numpy functions under jit",
-        "The functions are in `bench/suites/programs.py`. JAX has its arguments on its device already, and its "
-        "results stay there. It takes as many threads as the process has CPUs.",
+        "The functions are in `bench/suites/programs.py`. JAX has its arguments on its device already, and "
+        "its results stay there. It takes as many threads as the process has CPUs.",
         PROGRAMS,
         unit="calls/s",
     )

@@ -58,7 +58,8 @@ def dispatcher(
         try:
             with machine().default_rounding():
                 call = bind(*args, **kwargs)
-                if traced := [each for each in (*call.inputs, call.out) if isinstance(each, Traced)]:
+                operands: tuple[object, ...] = *call.inputs, call.out
+                if traced := [each for each in operands if isinstance(each, Traced)]:
                     result = traced[0]._record(call)
                 else:
                     result = call.run(lambda *launched: known.add(args, kwargs, *launched))
@@ -161,7 +162,7 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
     Any `isa=` can be planned on any machine. Sparse indices are checked, and a `Blocked` is reordered.
     """
     if isinstance(primitive, MethodType):
-        primitive, operands = primitive.__func__, (primitive.__self__, *operands)
+        return plan(primitive.__func__, primitive.__self__, *operands, **options)
     if isinstance(primitive, Compiled):
         return primitive._plan(*operands, **options)
     if isinstance(primitive, Primitive):

@@ -107,7 +107,7 @@ class Builder:
         )
 
     def first_extreme(self, op: str, view: View, axes: Sequence[int]) -> View:
-        """The place, counting through those axes, of the first largest or smallest value, or the first NaN."""
+        """The place, counting through those axes, of the first extreme value, or else the first NaN."""
         lengths = tuple(length if axis in axes else 1 for axis, length in enumerate(view.shape))
         element = S32 if view.type.size < 8 and math.prod(lengths) < 2**31 else S64
         places, best = self.add(Kind.POSITION, element, lengths), self.reduce(op, view, axes)
@@ -129,7 +129,7 @@ class Builder:
     # Indices and writes
 
     def offsets(self, indices: View, length: int, stride: int, fail: Callable[[], NoReturn]) -> View:
-        """Of those places along an axis, which count from its end if negative. One outside it calls `fail`."""
+        """Of places along an axis, which count from its end if negative. One outside it calls `fail`."""
         count, step = (self.scalar(np.array(each, np.int64)) for each in (length, stride))
 
         def from_start(index: Expr, end: Expr) -> Expr:
@@ -156,7 +156,7 @@ class Builder:
         return self.add(Kind.GATHER, source.type, source.shape, source, offsets)
 
     def update(self, part: View, values: View, *offsets: View) -> Node:
-        """The next version of a node. Offsets may vary along just one axis, and of two equal ones the later wins."""
+        """A node's next version. Offsets vary along one axis at most; of two equal ones, the later wins."""
         base, values = part.node, values.broadcast(part.shape)
         if not part.size:
             return base

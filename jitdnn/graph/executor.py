@@ -103,7 +103,7 @@ class Executor:
         return index, offset + (address_of(self._constants[view.node]) if view.node in self._constants else 0)
 
     def _native_steps(self, planned: Planned) -> Iterator[tuple[Step | Check, float]]:
-        """With their cycles. A long launch has more shares than there are threads, and takes several turns."""
+        """With their cycles. A long launch has more shares than threads, and takes several turns."""
         places, op, plan = list(map(self._native_place, planned.views)), planned.step.op, planned.plan
         if not isinstance(op, Op):
             yield Check(op, places[0]), 0
@@ -148,5 +148,4 @@ class Executor:
         elif is_reference:
             op.reference_into(arrays)
         elif planned.plan and planned.plan._launches:
-            # A gather reaches past its view, so an emulator needs the whole of each array.
-            run.launch(planned.plan, arrays + wholes if getattr(op, "indirect", None) else arrays)
+            run.launch(planned.plan, arrays + wholes)  # an emulator needs all that a kernel may reach

@@ -71,7 +71,8 @@ class ProgramPlan(Plan):
         """Each step, with the source lines fused into it, its arrays and its kernel; and the arena's size."""
         program, count = self._compiled, len(self._compiled.steps)
         lines = [
-            f"{self._name}: {count} step{'s' * (count != 1)} for {self.isa}, arena of {_size(program.arena_bytes)}"
+            f"{self._name}: {count} step{'s' * (count != 1)} for {self.isa}, "
+            f"arena of {_size(program.arena_bytes)}"
         ]
         for number, planned in enumerate(program.steps, 1):
             head, *notes = planned.plan.explain().splitlines() if planned.plan else [_title(planned)]
@@ -117,7 +118,7 @@ class ProgramPlan(Plan):
         return "\n".join([*lines, f"{'all':>4} {sum(seconds) * 1e6:10.2f}"])
 
     def _timed(self, executor: Executor, inputs: Sequence[Array]) -> list[float]:
-        """A short step is repeated inside one job, unless it overwrites what it reads, so that Python's part does not count."""
+        """So that Python's part does not count, a short step is repeated in one job, if it can be."""
         times = []
         for steps, addresses, overwrites in executor.each_job(inputs):
             if (once := _seconds(steps, addresses)) < _LEAST_BATCH_SECONDS and not overwrites:

@@ -19,7 +19,7 @@ _MOST_NEIGHBOURS = 32
 
 
 def trimmed(view: View) -> View:
-    """As a key that stays the same when a loop gains axes: no shape, and no zeros at the end of the strides."""
+    """As a key that stays the same when a loop gains axes: no shape, and no strides of 0 at the end."""
     strides = view.strides
     while strides and not strides[-1]:
         strides = strides[:-1]
@@ -172,7 +172,7 @@ class _Writer:
 
 
 def _shifted(reads: Sequence[View], indirect: Collection[int]) -> Shifted:
-    """Neighbours within a row, as a filter reads them. A distance between rows would change with the shape."""
+    """Neighbours within a row, as a filter reads them. Distances between rows change with the shape."""
     leaders: dict[tuple[Node, Shape], list[int]] = {}
     found = []
     for buffer, view in enumerate(reads):

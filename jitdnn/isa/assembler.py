@@ -68,7 +68,7 @@ class Assembler:
         self._constants: dict[bytes, Label] = {}
         self._lane_masks: dict[int, Mask] = {}
         self._labels = itertools.count(1)
-        self._subroutines: dict[Hashable, tuple[Label, list[Item]]] = {}
+        self._subroutines: dict[Hashable, tuple[Label, Sequence[Item]]] = {}
         self._held: dict[Register, int] = {}  # register -> depth of the scope that owns it
         self._ever_held: set[Register] = set()
         self._depth = 0

@@ -1,4 +1,4 @@
-"""Loads and stores of elements that lie a few apart, such as one colour of an image, by shuffling whole registers.
+"""Loads and stores of elements that lie a few apart, such as an image's reds, by shuffling whole registers.
 
 Only bytes between the first element and the last are read, and only the elements are written.
 """
@@ -14,7 +14,7 @@ _ZERO = 0x80  # as an index of vpshufb
 
 
 def _chunks(places: list[int], width: int) -> Iterator[tuple[int, list[int | None]]]:
-    """Covers some places with chunks. For each: its start, and where in it each place is that it is to give."""
+    """Covers some places with chunks. For each: its start, and where in it each of its own places is."""
     end = places[-1] + 1
     for first in range(0, end, width):
         start = max(min(first, end - width), 0)

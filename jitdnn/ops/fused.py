@@ -45,7 +45,16 @@ class FusedOp(Op):
         words = [int.from_bytes(each, "little", signed=True) for each in self.scalars]
         threads = 1 if scatters else context.threads
         loop = plan_loop(
-            formula, outer, row, context.target, threads, origin, context.out_is_cold, words, self.shifted
+            formula,
+            outer,
+            row,
+            context.target,
+            threads,
+            origin,
+            context.out_is_cold,
+            words,
+            self.shifted,
+            may_prefetch=True,
         )
 
         def notes() -> Iterator[str]:

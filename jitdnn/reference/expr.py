@@ -72,7 +72,7 @@ def _value(node: Node, operands: list[Array], arrays: Mapping[Hashable, Array], 
         case "scan":
             terms = np.broadcast_to(operands[0], arrays[0].shape)
             exact = terms if node.type.integer else terms.astype(np.float64)
-            return cast(_REDUCTIONS[node.value[:3]].accumulate(exact, *row, dtype=exact.dtype), dtype)
+            return cast(_REDUCTIONS[node.value[:3]].accumulate(exact, row[0], dtype=exact.dtype), dtype)
         case "round":
             return (np.rint, np.floor, np.ceil, np.trunc)[node.value % 4](operands[0])
     if op in _ON_THE_BITS or (op in ("neg", "abs") and not node.type.integer):

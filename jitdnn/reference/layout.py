@@ -50,7 +50,8 @@ def windows(
 
 def element_offsets(array: Array) -> Array:
     """How many elements further on in memory each is than the first."""
-    steps = zip(np.indices(array.shape, sparse=True), array.strides, strict=True)
+    indices: Sequence[Array] = np.indices(array.shape, sparse=True)
+    steps = zip(indices, array.strides, strict=True)
     return sum(
         (index * (stride // array.itemsize) for index, stride in steps), np.zeros(array.shape, np.int64)
     )

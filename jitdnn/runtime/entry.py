@@ -29,7 +29,7 @@ class Immutable:
 
 
 _IMMUTABLE = (str, int, float, type, Immutable, np.number, np.bool_)
-_MUTABLE = frozenset({np.ndarray, list, tuple})  # or may hold what is
+_MUTABLE = frozenset({np.ndarray, list, tuple, dict})  # or may hold what is
 _METH_FASTCALL_WITH_KEYWORDS = 0x82
 _NEW_FROM_DESCR = 94  # its place in numpy's C API, the same in every version
 
@@ -37,7 +37,7 @@ hits = np.zeros(1, np.int64)
 
 
 def snapshot(values: Iterable[Any], depth: int = MAX_DEPTH) -> list[Any]:
-    """The same arguments, with a copy of each list and a new view of each array.
+    """The same arguments, with a copy of each list and dict, and a new view of each array.
 
     No other thread can then change them between their checking and `Routes.add`, and a buffer's
     identity tells which argument it came from.
@@ -47,6 +47,10 @@ def snapshot(values: Iterable[Any], depth: int = MAX_DEPTH) -> list[Any]:
         if (kind := type(value)) in _MUTABLE:
             if kind is np.ndarray:
                 copies[index] = value.view()
+            elif depth and kind is dict:
+                copies[index] = dict(
+                    zip(value := value.copy(), snapshot(value.values(), depth - 1), strict=True)
+                )
             elif depth:
                 copies[index] = kind(snapshot(value, depth - 1))
     return copies
@@ -215,7 +219,7 @@ def fast_entry(fallback: Callable[..., Array], routes: Routes) -> Callable[..., 
 class Builtins:
     """An entry's code, and the function that gives the signatures that it looks for."""
 
-    def __init__(self, enter: Callable[[Links], Program], numbers_vary: bool) -> None:
+    def __init__(self, enter: Callable[[Links], Program], is_program: bool) -> None:
         core = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
         _, numpy_api = capsule_pointer(core._ARRAY_API)
         new_array = read_word(numpy_api + 8 * _NEW_FROM_DESCR)
@@ -223,7 +227,7 @@ class Builtins:
         links = Links(new_array, pool().run_address, scratch_key(), address_of(hits))
         self._enter = _method_definition(install_forever(enter(links)))
         self.describe = _builtin(
-            _method_definition(install_forever(entry_code.describe(scratch_key(), numbers_vary))), None
+            _method_definition(install_forever(entry_code.describe(scratch_key(), is_program))), None
         )
 
     def entry(self, fallback: Callable[..., Any], routes: Routes) -> Callable[..., Any]:

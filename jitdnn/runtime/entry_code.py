@@ -68,14 +68,14 @@ def find_workspace(asm: Assembler, scratch: Gpr, scratch_key: int, give_up: Labe
     asm.jump_if(scratch + Workspace.IN_USE, "ne", 0, give_up)
 
 
-def describe(scratch_key: int, numbers_vary: bool) -> Program:
+def describe(scratch_key: int, is_program: bool) -> Program:
     """A builtin that returns the signature of its arguments as bytes, which are empty if there is none."""
     asm = Assembler(BASELINE, "entry_describe")
     arguments = [asm.slot(register) for register in (rsi, rdx, rcx)]
     scratch, arrays, size = (asm.gpr(0, lasting=True) for _ in range(3))
     done = asm.label("done")
     find_workspace(asm, scratch, scratch_key, done)
-    write_signature(asm, arguments, scratch, arrays, done, numbers_vary)
+    write_signature(asm, arguments, scratch, arrays, done, is_program)
     asm.mov(size, scratch + Workspace.SIGNATURE)
     asm.place(done)
     asm.lea(rdi, scratch + Workspace.SIGNATURE)

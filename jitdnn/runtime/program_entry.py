@@ -95,7 +95,7 @@ class ProgramRoute:
 
 @once
 def builtins() -> Builtins | None:
-    return Builtins(_enter, numbers_vary=True) if objects.are_as_expected() else None
+    return Builtins(_enter, is_program=True) if objects.are_as_expected() else None
 
 
 def _enter(links: Links) -> Program:
@@ -104,7 +104,7 @@ def _enter(links: Links) -> Program:
     miss, finished = asm.label("miss"), asm.label("finished")
     scratch, arrays = asm.gpr(lasting=True), asm.gpr(lasting=True)
     find_workspace(asm, scratch, links.scratch_key, miss)
-    write_signature(asm, arguments, scratch, arrays, miss, numbers_vary=True)
+    write_signature(asm, arguments, scratch, arrays, miss, is_program=True)
     route, result, record = (asm.gpr(lasting=True) for _ in range(3))
     look_up(asm, route, state, scratch, miss)
     _list_arguments(asm, scratch, arrays)

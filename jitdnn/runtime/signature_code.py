@@ -18,17 +18,19 @@ from enum import IntEnum
 import numpy as np
 
 from ..isa.assembler import Assembler
-from ..isa.operands import Gpr, Label, Mem, rax, rcx, rsp
+from ..isa.operands import Gpr, Label, Mem, rax, rcx, rdx, rsi, rsp
 from . import objects
 from .memory import SCRATCH_BYTES, WORKSPACE_BYTES
+from .native import symbol
 from .objects import TUPLE_ITEMS, ArrayField, ObjectField
 
-MAX_DEPTH = 2
+MAX_DEPTH, MAX_PROGRAM_DEPTH = 2, 8
 MOST_RESULTS = 1024
 MAX_WORDS = 1 << 14  # checked before each argument, so the last one may run past it
 _MAX_VALUE_BYTES = 1024
 _ROOM_WORDS = MAX_WORDS + 136  # an array has at most 64 axes
-_ARRAY_TAG, _SEQUENCE_TAG, _VALUE_TAG, _OUT_TAG = 1, 2, 3, 4  # in the low bits, which are 0 in an address
+# In the low bits, which are 0 in an address
+_ARRAY_TAG, _SEQUENCE_TAG, _VALUE_TAG, _OUT_TAG, _DICT_TAG = range(1, 6)
 NUMPY_NUMBERS = tuple(np.dtype(code).type for code in "fdeilqbhBHILQ")
 _OUT = sys.intern("out")  # the usual keyword, which takes just one word
 _WRITE_FLAGS = 0x8000_0400  # numpy's WRITEABLE and WARN_ON_WRITE
@@ -50,31 +52,39 @@ def write_signature(
     scratch: Gpr,
     arrays: Gpr,
     give_up: Label,
-    numbers_vary: bool = False,
+    is_program: bool = False,
 ) -> None:
     """Takes a vectorcall's items, count and keywords. Lists the arrays in HELD, and counts them.
 
-    If `numbers_vary`, floats and numpy's numbers are listed like arrays, and only their types are written.
+    For a program, floats and numpy's numbers are listed like arrays, and only their types are written; a dict
+    is a sequence of its keys and values; and the depth is MAX_PROGRAM_DEPTH.
     """
     with asm.scope():
         asm.claim(rax, rcx)
-        _Walk(asm, scratch, arrays, give_up, numbers_vary).write(*arguments)
+        _Walk(asm, scratch, arrays, give_up, is_program).write(*arguments)
 
 
 class _Walk:
     """One loop over every level of the arguments. rax is the argument in hand, and rcx its type."""
 
-    def __init__(self, asm: Assembler, scratch: Gpr, arrays: Gpr, give_up: Label, numbers_vary: bool) -> None:
-        self._varying = asm.label("varying") if numbers_vary else None
+    def __init__(self, asm: Assembler, scratch: Gpr, arrays: Gpr, give_up: Label, is_program: bool) -> None:
+        self._most_depth = MAX_PROGRAM_DEPTH if is_program else MAX_DEPTH
+        self._varying = asm.label("varying") if is_program else None
         self._asm, self._scratch, self._arrays, self._give_up = asm, scratch, arrays, give_up
         self._size, self._hash, self._depth = asm.gpr(16), asm.gpr(0), asm.gpr(0)
         self._items, self._end, self._word, self._length = (asm.gpr() for _ in range(4))
-        self._outer = rsp + self._depth * 8 + asm.slot(size=16 * MAX_DEPTH).displacement  # items and end
+        self._outer = (
+            rsp + self._depth * 8 + asm.slot(size=16 * self._most_depth).displacement
+        )  # items and end
+        self._spare = asm.slot()  # where the next dict's items go
         self._tuple, self._as_it_is, self._next = map(asm.label, ("tuple", "as_it_is", "next"))
 
     def write(self, arguments: Mem, count: Mem, keywords: Mem) -> None:
         asm, items, end = self._asm, self._items, self._end
         asm.mov(self._arrays, 0)
+        if self._varying:
+            asm.lea(rax, self._scratch + Workspace.ADDRESSES)
+            asm.mov(self._spare, rax)
         asm.mov(items, arguments)
         asm.mov(end, count)
         self._put(end)
@@ -149,25 +159,57 @@ class _Walk:
 
     def _sequence(self) -> None:
         asm, first = self._asm, self._word
-        found, other = asm.label("sequence"), asm.label("other")
+        found, counted, other = map(asm.label, ("sequence", "counted", "other"))
         asm.jump_if(rcx, "e", id(tuple), self._tuple)
+        if self._varying:
+            with asm.when(rcx, "e", id(dict)):
+                self._dict()
+                asm.jump(counted)
         asm.jump_if(rcx, "ne", id(list), other)
         asm.mov(first, rax + ObjectField.LIST_ITEMS)
         asm.jump(found)
         asm.place(self._tuple)
         asm.lea(first, rax + TUPLE_ITEMS)
         asm.place(found)
-        asm.jump_if(self._depth, "e", 2 * MAX_DEPTH, self._give_up)
+        asm.mov(rax, rax + ObjectField.LENGTH)
+        asm.place(counted)
+        asm.jump_if(self._depth, "e", 2 * self._most_depth, self._give_up)
         asm.mov(self._outer, self._items)
         asm.mov(self._outer + 8, self._end)
         asm.add(self._depth, 2)
-        asm.mov(rax, rax + ObjectField.LENGTH)
         asm.mov(self._items, first)
         asm.lea(self._end, first + rax * 8)
         asm.lea(rax, rax * 8 + _SEQUENCE_TAG)
         self._put(rax)
         asm.jump(self._next)
         asm.place(other)
+
+    def _dict(self) -> None:
+        """Lists its keys and values in ADDRESSES, free for now, and leaves their place and count."""
+        asm, spare = self._asm, self._spare
+        asm.mov(self._word, _DICT_TAG)
+        self._put(self._word)
+        registers = self._size, self._hash, self._depth, self._items, self._end
+        saved, (mapping, position, first) = (
+            list(map(asm.slot, registers)),
+            (asm.slot(rax), asm.slot(0), asm.slot(spare)),
+        )
+        entry = asm.place(asm.label("entry"))
+        asm.lea(rax, self._scratch + (Workspace.END - 16))
+        asm.jump_if(rax, "b", spare, self._give_up)
+        asm.lea(rsi, position)
+        asm.mov(rdx, spare)
+        asm.lea(rcx, rdx + 8)
+        asm.call_function(symbol("PyDict_Next"), mapping, rsi, rdx, rcx)
+        with asm.when(rax.sized(4), "ne", 0):
+            asm.add(spare, 16)
+            asm.jump(entry)
+        for register, slot in zip(registers, saved, strict=True):
+            asm.mov(register, slot)
+        asm.mov(self._word, first)
+        asm.mov(rax, spare)
+        asm.sub(rax, self._word)
+        asm.shr(rax, 3)
 
     def _value(self) -> None:
         """At `found`, there are `length` bytes at rax, and `word` is a number that determines `length`."""

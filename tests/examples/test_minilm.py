@@ -31,7 +31,7 @@ def test_a_padded_batch_agrees_with_onnx_runtime_on_each_sentence_alone(folder, 
         assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > least
 
 
-def test_a_new_length_needs_few_new_kernels(folder):
+def test_a_new_length_needs_no_new_kernel(folder):
     model = minilm.MiniLM(minilm.load(folder)[0])
 
     def kernels_for(length):
@@ -39,8 +39,8 @@ def test_a_new_length_needs_few_new_kernels(folder):
         model(*np.ones((2, 1, length), np.int64))
         return jd.cache_info().misses - before
 
-    kernels_for(104)
-    assert kernels_for(112) <= 5  # those of the attention and the mean
+    kernels_for(103)
+    assert kernels_for(109) == 0
 
 
 def test_it_runs_with_no_arguments(folder, command):

@@ -36,7 +36,7 @@ def copies(arguments, end):
 
 
 def check(function, *arguments, exact=False, skipped=(), **options):
-    """Calls it twice, for the general path and the fast entry, with its arrays against a page at either end."""
+    """Calls it twice, for the general path and the fast entry, with a guard page at each end in turn."""
     compiled, theirs = jd.jit(function, **options), copies(arguments, "end")
     compiled._traces.skipped = skipped
     with np.errstate(all="ignore"):

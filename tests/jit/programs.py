@@ -132,9 +132,7 @@ class Writer:
                 lambda: f"np.roll({x}, {chance.randint(-3, 3)}, {self.axes(x)})",
                 lambda: f"np.repeat({x}, {chance.randint(1, 3)}, {self.axes(x, False)})",
                 lambda: f"np.tile({x}, {chance.choice([2, (2, 1), (1, 3)])})",
-                lambda: (
-                    f"np.pad({x}, {chance.choice([1, (2, 0), (1, 3)])}, '{pick('constant edge reflect wrap')}')"
-                ),
+                lambda: f"np.pad({x}, {pick('1 (2,0) (1,3)')}, '{pick('constant edge reflect wrap')}')",
                 lambda: f"np.{pick('zeros_like ones_like')}({x})",
             ]
         )()

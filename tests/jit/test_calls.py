@@ -6,6 +6,7 @@ import dataclasses
 import gc
 import math
 import pickle
+import types
 import weakref
 
 import numpy as np
@@ -53,6 +54,18 @@ def test_other_arguments_are_constants():
         for n, how in [(2, None), (3, None), (True, None), (1, None), (2, "double")]:
             assert_alike(function(x, n, how=how), x[:n] * 2 if how else x[:n] + n)
     assert len(traces) == 5
+
+
+def test_dicts_take_the_fast_entry(slow_calls):
+    function = jd.jit(lambda tree: tree["a"] - 2 * sum(tree["layers"][0].values()))
+    for seed in range(3):
+        a, b = normal(3, seed=seed), normal(3, seed=9)
+        assert_alike(function({"a": a, "layers": [{1: b, "c": 0.5}, {}]}), a - 2 * (b + 0.5))
+        assert_alike(function({"layers": [{1: a, "c": 0.5}, {}], "a": b}), b - 2 * (a + 0.5))
+        assert_alike(function({"a": a, "layers": [{1.5: b, "c": 0.5}]}), a - 2 * (b + 0.5))
+    assert len(slow_calls) == 2 + 3
+    large = {str(number): a for number in range(30_000)}
+    assert all(jd.jit(len)(large) == 30_000 for _ in range(2))
 
 
 def test_arguments_and_results_nest():
@@ -265,8 +278,30 @@ def test_errors_are_numpys():
 class Box:
     content: object
 
+    def look_up(self, places):
+        return self.content["table"][places]
 
-STATE, HOLDER = np.zeros(4), Box(normal(9))
+
+STATE, HOLDER = np.zeros(4), types.SimpleNamespace(content=normal(9))
+
+
+def test_plain_arrays_take_traced_indices_and_values():
+    table, box, traces = normal(9, 3), Box({"table": normal(9, 3, seed=1)}), 0
+
+    def helper(places):
+        return np.asarray(places) % 9
+
+    def function(places, other):
+        nonlocal traces
+        traces += 1
+        total = np.zeros((len(places), 3), np.float32)
+        total += table[helper(places)] + box.look_up(places)
+        total[0] = other.look_up(places[1])
+        return total
+
+    compiled = check(function, np.array([3, -1, 0]), Box({"table": table}))
+    assert traces == 3 and type(box.content["table"]) is np.ndarray  # numpy's call, and the two tries
+    assert_alike(compiled(np.arange(5), box), function(np.arange(5), box))
 
 
 @pytest.mark.parametrize(

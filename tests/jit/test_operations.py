@@ -99,33 +99,39 @@ def test_constant_powers_keep_the_error_bound(exponent, dtype, rng):
 
 TABLE, PLACES, MASK = normal(6, 5), np.array([[4, -1, 0], [2, 2, 1]]), np.array([True, False, True, True])
 ON_X = """
-x.sum(); x.sum((0, 2), keepdims=True); np.prod(x, 1); x.mean(-1); x.var(0); np.std(x, (1, 2), ddof=1); np.ptp(x, 1)
-x.max(1); np.amin(x); x.argmax(); x.argmin(1, keepdims=True); (x > 0).any(0); np.all(x > -2, axis=(0, 1))
-x.sum(0, np.float64); x.max(0, initial=0.5); x.sum(1, where=x > 0); x.mean(2, where=x > -3); (x > 0).sum(1)
-np.count_nonzero(x > 0, axis=0); np.average(x, 1, weights=np.arange(5)); np.add.reduce(x); np.maximum.accumulate(x, 2)
-np.linalg.norm(x); np.linalg.norm(x, axis=1); np.linalg.norm(x, 1, 0); np.linalg.norm(x, np.inf, -1, True)
+x.sum(); x.sum((0, 2), keepdims=True); np.prod(x, 1); x.mean(-1); x.var(0); np.std(x, (1, 2), ddof=1)
+np.ptp(x, 1); x.max(1); np.amin(x); x.argmax(); x.argmin(1, keepdims=True); (x > 0).any(0)
+np.all(x > -2, axis=(0, 1)); x.sum(0, np.float64); x.max(0, initial=0.5); x.sum(1, where=x > 0)
+x.mean(2, where=x > -3); (x > 0).sum(1); np.count_nonzero(x > 0, axis=0)
+np.average(x, 1, weights=np.arange(5)); np.add.reduce(x); np.maximum.accumulate(x, 2); np.linalg.norm(x)
+np.linalg.norm(x, axis=1); np.linalg.norm(x, 1, 0); np.linalg.norm(x, np.inf, -1, True)
 np.linalg.norm(x[0], 'fro'); np.linalg.norm(x[0], 1); np.linalg.norm(x[0], -np.inf); np.linalg.norm(x, 3, 2)
-x.cumsum(); np.cumsum(x, 1); x.cumprod(0); (x > 0).cumsum(-1); np.diff(x, 2, 1); np.trace(x); x.diagonal(1, 2, 1)
-x @ TABLE; TABLE.T @ x[0, 0]; x[0, 0] @ TABLE; TABLE @ x; x[0, 0] @ x[1, 1]; x @ x[0, 0]; np.dot(x, x.swapaxes(1, 2))
-np.outer(x[0], x[1]); np.inner(x, x[0]); np.vdot(x, x); np.tensordot(x, x, ([1, 0], [1, 0])); np.tensordot(x, x[0])
-np.einsum('ijk,ilk->ijl', x, x); np.einsum('ijk,ijk->i', x, x); np.einsum('...k,kl', x, TABLE); np.einsum('kji', x)
-np.einsum('ii', x[0, :, :5]); np.einsum('iij->ji', x[:, :4]); np.einsum('ij,jk,kl->il', x[0], TABLE, x[1], optimize=True)
-np.einsum('ij,ij->j', x[0, :1], x[1]); np.multiply.outer(x[0, 0], x[1]); np.dot(x, 2); x.mT; x.T.reshape(6, -1)
-x.reshape(10, 12, order='F'); x.T.ravel('K'); x.flatten(); np.moveaxis(x, 0, -1); np.expand_dims(x, (0, 2)); x[:1].squeeze()
-np.broadcast_to(x[0, :1], (3, 7, 6)); np.atleast_3d(x[0, 0]); np.atleast_2d(x[0, 0, 0]); sliding_window_view(x, 3, 1).sum(-1)
-np.concatenate([x, x[:, :2] > 0], 1); np.concatenate([x, TABLE], None); np.stack([x, -x], -1); np.stack([x.sum(), x.max()])
-np.hstack([x, x]); np.vstack([x[0, 0], x[1]]); np.dstack([x[0], x[1]]); np.column_stack([x[0, :, 0], x[1]])
-np.split(x, 3, 2); np.split(x, [1, 3]); np.array_split(x, 3, 1); np.hsplit(x, 5); list(x); np.append(x, 1)
-np.repeat(x, 2); x.repeat([1, 0, 2, 3], 0); np.tile(x, (2, 1, 1, 2)); np.flip(x); np.fliplr(x); np.roll(x, (1, -8), (0, 2))
-np.pad(x, 1); np.pad(x, ((0, 1), (2, 0), (1, 1)), constant_values=((1, 2), (3, 4), (5, 6))); np.pad(x, (2, 7), 'reflect')
-np.pad(x, 2, 'symmetric'); np.pad(x, 5, 'wrap'); np.pad(x, (3, 0), 'edge'); np.tril(x); np.triu(x[0], 1)
-np.zeros_like(x); np.ones_like(x, int); np.full_like(x, x[0, 0]); np.full_like(x, 2, shape=(2, 3)); np.zeros(3, like=x) + 1
-np.take(x, PLACES, 1); x.take([0, 119]); np.take(x, x.argmax(0) * 3, 2, mode='wrap'); np.take(x, [9, -9], 0, mode='clip')
-x[:, PLACES]; x[1, :, PLACES]; x[[0, 1], ..., [2, 3]]; x[MASK]; x[x[:, 0, 0].argmax()]; x[[]]; x[None, ..., -1]; x[1, 2, 3]
+x.cumsum(); np.cumsum(x, 1); x.cumprod(0); (x > 0).cumsum(-1); np.diff(x, 2, 1); np.trace(x)
+x.diagonal(1, 2, 1); x @ TABLE; TABLE.T @ x[0, 0]; x[0, 0] @ TABLE; TABLE @ x; x[0, 0] @ x[1, 1]; x @ x[0, 0]
+np.dot(x, x.swapaxes(1, 2)); np.outer(x[0], x[1]); np.inner(x, x[0]); np.vdot(x, x)
+np.tensordot(x, x, ([1, 0], [1, 0])); np.tensordot(x, x[0]); np.einsum('ijk,ilk->ijl', x, x)
+np.einsum('ijk,ijk->i', x, x); np.einsum('...k,kl', x, TABLE); np.einsum('kji', x)
+np.einsum('ii', x[0, :, :5]); np.einsum('iij->ji', x[:, :4])
+np.einsum('ij,jk,kl->il', x[0], TABLE, x[1], optimize=True); np.einsum('ij,ij->j', x[0, :1], x[1])
+np.multiply.outer(x[0, 0], x[1]); np.dot(x, 2); x.mT; x.T.reshape(6, -1); x.reshape(10, 12, order='F')
+x.T.ravel('K'); x.flatten(); np.moveaxis(x, 0, -1); np.expand_dims(x, (0, 2)); x[:1].squeeze()
+np.broadcast_to(x[0, :1], (3, 7, 6)); np.atleast_3d(x[0, 0]); np.atleast_2d(x[0, 0, 0])
+np.lib.stride_tricks.sliding_window_view(x, 3, 1).sum(-1); np.concatenate([x, x[:, :2] > 0], 1)
+np.concatenate([x, TABLE], None); np.stack([x, -x], -1); np.stack([x.sum(), x.max()]); np.hstack([x, x])
+np.vstack([x[0, 0], x[1]]); np.dstack([x[0], x[1]]); np.column_stack([x[0, :, 0], x[1]]); np.split(x, 3, 2)
+np.split(x, [1, 3]); np.array_split(x, 3, 1); np.hsplit(x, 5); list(x); np.append(x, 1); np.repeat(x, 2)
+x.repeat([1, 0, 2, 3], 0); np.tile(x, (2, 1, 1, 2)); np.flip(x); np.fliplr(x); np.roll(x, (1, -8), (0, 2))
+np.pad(x, 1); np.pad(x, ((0, 1), (2, 0), (1, 1)), constant_values=((1, 2), (3, 4), (5, 6)))
+np.pad(x, (2, 7), 'reflect'); np.pad(x, 2, 'symmetric'); np.pad(x, 5, 'wrap'); np.pad(x, (3, 0), 'edge')
+np.tril(x); np.triu(x[0], 1); np.zeros_like(x); np.ones_like(x, int); np.full_like(x, x[0, 0])
+np.full_like(x, 2, shape=(2, 3)); np.zeros(3, like=x) + 1; np.take(x, PLACES, 1); x.take([0, 119])
+np.take(x, x.argmax(0) * 3, 2, mode='wrap'); np.take(x, [9, -9], 0, mode='clip'); x[:, PLACES]
+x[1, :, PLACES]; x[[0, 1], ..., [2, 3]]; x[MASK]; x[x[:, 0, 0].argmax()]; x[[]]; x[None, ..., -1]; x[1, 2, 3]
 np.take_along_axis(x, x.argmax(1, keepdims=True), 1); TABLE[x.argmin(2)]; np.take(TABLE, x.argmin(2), axis=0)
-np.where(x > 0, x, 0); np.clip(x, -0.5, x[0]); x.clip(None, 0); np.round(x, 1); np.nan_to_num(1 / np.trunc(x)) > 1e30
-np.isclose(x, x[0]); np.meshgrid(x[0, 0], x[0, :, 0]); divmod(x, 0.3); 2 ** x; np.array([x.max(), 1]); np.zeros((2, 3)) + x.max()
-x[:, :0].sum(1); x[:0].mean(1); x[:, :0] @ TABLE; x[..., :0] @ TABLE[:0]; np.add(x, 1, dtype='f8'); x.astype(int) @ PLACES.reshape(6)
+np.where(x > 0, x, 0); np.clip(x, -0.5, x[0]); x.clip(None, 0); np.round(x, 1)
+np.nan_to_num(1 / np.trunc(x)) > 1e30; np.isclose(x, x[0]); np.meshgrid(x[0, 0], x[0, :, 0]); divmod(x, 0.3)
+2 ** x; np.array([x.max(), 1]); np.zeros((2, 3)) + x.max(); x[:, :0].sum(1); x[:0].mean(1); x[:, :0] @ TABLE
+x[..., :0] @ TABLE[:0]; np.add(x, 1, dtype='f8'); x.astype(int) @ PLACES.reshape(6)
 """
 
 
@@ -196,11 +202,13 @@ DENSE, CONV, PREPARED = (
 )
 PRIMITIVES = """
 jd.matmul(x, W, bias=W[0], scale=number, post_ops=['relu']); DENSE(x) * 2 + 1; jd.matmul(x, x.mT, dtype='f2')
-jd.matmul(x, W[:, :24], post_ops=['add'], post_args=[x], out=x); np.tanh(CONV(x) + x[:, :1]); jd.conv(x, FILTERS, stride=2)
-jd.conv(x, x[:, :, :3, :3] * 2, bias=x[:, 0, 0, 0]); PREPARED(x[0, 0].T) + 1; jd.matmul(SPARSE, x[0, 0].T); jd.matmul(x[0, 0], SPARSE)
-jd.softmax(x * 2, 1); jd.layer_norm(x, x[0, 0, 0], W[0, :24]); jd.max_pool(x, 2) + jd.avg_pool(x, 2); jd.pad(x, 1)
-jd.fma(x, number, 1); jd.fmax(x, -x); jd.exp2(jd.neg(jd.abs(x))); jd.cast(x * 100, 'i1'); jd.eltwise(x @ W, ['silu'])
-jd.reorder(x, 'nChw16c').data; jd.softmax(jd.reorder(x + 1, 'nChw16c')); jd.zero_pad(jd.reorder(x, 'nChw16c')).data
+jd.matmul(x, W[:, :24], post_ops=['add'], post_args=[x], out=x); np.tanh(CONV(x) + x[:, :1])
+jd.conv(x, FILTERS, stride=2); jd.conv(x, x[:, :, :3, :3] * 2, bias=x[:, 0, 0, 0]); PREPARED(x[0, 0].T) + 1
+jd.matmul(SPARSE, x[0, 0].T); jd.matmul(x[0, 0], SPARSE); jd.softmax(x * 2, 1)
+jd.layer_norm(x, x[0, 0, 0], W[0, :24]); jd.max_pool(x, 2) + jd.avg_pool(x, 2); jd.pad(x, 1)
+jd.fma(x, number, 1); jd.fmax(x, -x); jd.exp2(jd.neg(jd.abs(x))); jd.cast(x * 100, 'i1')
+jd.eltwise(x @ W, ['silu']); jd.reorder(x, 'nChw16c').data; jd.softmax(jd.reorder(x + 1, 'nChw16c'))
+jd.zero_pad(jd.reorder(x, 'nChw16c')).data
 jd.matmul(jd.cast(x * 9, 'u1'), jd.cast(W * 9, 'i1'), zero_point=3) * np.float32(0.5); x[0, 0] @ SPARSE
 """
 

@@ -14,13 +14,13 @@ import numpy as np
 
 import jitdnn as jd
 from jitdnn.api.cpu import level_for
+from jitdnn.api.options import parse_precision
 from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Operand, Shape, Tolerance
 from jitdnn.cli.case import Case, Keywords
 from jitdnn.cli.flags import Flag, one_of, short_name
 from jitdnn.cli.timing import wait_for_idle_threads
 from jitdnn.isa.levels import REFERENCE
 from jitdnn.ops.peak import measure_peak
-from jitdnn.ops.precision import Precision
 from jitdnn.reference.cast import type_of
 
 _KEEP_INTEGERS = ("add", "relu", "clip")
@@ -100,4 +100,9 @@ def _peak(
     if (level := level_for(isa)) is REFERENCE:
         return None
     wait_for_idle_threads()
-    return measure_peak(Precision(**modes).unit(level, type_of(a), type_of(b)), threads)
+    return measure_peak(
+        parse_precision(modes.get("fpmath", "strict"), modes.get("accumulation", "strict")).unit(
+            level, type_of(a), type_of(b)
+        ),
+        threads,
+    )

@@ -17,7 +17,6 @@ from ...graph.executor import Executor
 from ...graph.inspection import ProgramPlan
 from ...graph.program import Program
 from ...isa.levels import Level
-from ...isa.types import BY_NUMPY_NAME
 from ...ops.machine import machine
 from ...ops.op import Context
 from ...ops.precision import Precision
@@ -27,11 +26,11 @@ from ...runtime import entry, program_entry
 from ...runtime.memory import release_own_arena
 from ...runtime.native import address_of
 from ...runtime.program_entry import ProgramRoute
-from ...runtime.signature_code import NUMPY_NUMBERS
+from ...runtime.signature_code import MAX_PROGRAM_DEPTH, NUMPY_NUMBERS
 from ..jit import TraceError, jit
 from .nesting import Flattening, Nest, Static
 from .second_try import with_stand_ins
-from .trace import Constants, PlainArrayError, Trace, active
+from .trace import Constants, PlainArrayError, Trace, active, is_supported
 from .tracer import Flavour
 from .tracing import Argument, Finish, graph_of
 
@@ -91,7 +90,7 @@ class _Arguments:
 
 
 def _readable(array: Array) -> Array:
-    if array.dtype.name not in BY_NUMPY_NAME:
+    if not is_supported(array.dtype):
         raise TypeError(f"an argument has type {array.dtype}: cast it to a float, an integer or bool")
     is_usable = array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
     return array if is_usable else array.astype(array.dtype.newbyteorder("="))
@@ -138,8 +137,8 @@ class _Traces:
                 )
             finally:
                 trace.precision = outer
-        args = tuple(entry.snapshot(args))
-        kwargs = dict(zip(kwargs, entry.snapshot(kwargs.values()), strict=True))
+        args = tuple(entry.snapshot(args, MAX_PROGRAM_DEPTH))
+        kwargs = dict(zip(kwargs, entry.snapshot(kwargs.values(), MAX_PROGRAM_DEPTH), strict=True))
         with machine().default_rounding():
             traced, is_shared = self.traced(arguments := _Arguments(args, kwargs))
             executor = traced.executor = traced.executor or Executor(traced.program, len(arguments.arrays))
@@ -157,7 +156,8 @@ class _Traces:
     def traced(self, arguments: _Arguments) -> tuple[_Traced, bool]:
         """And whether some arguments share their memory."""
         traced = self._for(arguments, arguments.described)
-        if (shared := arguments.with_sharing(traced.program.written)) == arguments.described:
+        written = traced.program.written
+        if not written or (shared := arguments.with_sharing(written)) == arguments.described:
             return traced, False
         return self._for(arguments, shared), True
 

@@ -147,7 +147,7 @@ def _picked(x: Tracer, axis: int, places: Any) -> Any:
 
 
 @implements()
-def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Tracer, ...]:
+def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Any, ...]:
     places = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     grids = [
         reshape(each, [-1 if axis == place else 1 for axis in range(len(xi))])
@@ -158,9 +158,9 @@ def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Trac
 
 @implements()
 def tril(m: Tracer, k: int = 0) -> Any:
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return np.where(np.tri(m.shape[-2], m.shape[-1], k, bool), m, m.dtype.type(0))
 
 
 @implements()
 def triu(m: Tracer, k: int = 0) -> Any:
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(np.tri(m.shape[-2], m.shape[-1], k - 1, bool), m.dtype.type(0), m)

@@ -129,8 +129,9 @@ def _ldexp(x: Expr, n: Expr) -> Expr:
     )
 
 
-_OPERATIONS = "add:add subtract:sub multiply:mul divide:div true_divide:div negative:neg absolute:abs fabs:abs sqrt:sqrt"
-_OPERATIONS += " minimum:minimum maximum:maximum left_shift:shl_by right_shift:shr_by expit:sigmoid"
+_OPERATIONS = """add:add subtract:sub multiply:mul divide:div true_divide:div
+negative:neg absolute:abs fabs:abs sqrt:sqrt minimum:minimum maximum:maximum
+left_shift:shl_by right_shift:shr_by expit:sigmoid"""
 _COMPARISONS = "less:< less_equal:<= greater:> greater_equal:>= equal:== not_equal:!="
 _LOGIC = "bitwise_and:and bitwise_or:or bitwise_xor:xor invert:not"
 _LOGIC += " logical_and:and logical_or:or logical_xor:xor logical_not:not"

@@ -1,4 +1,4 @@
-"""Takes nested arguments and results apart into their arrays and a structure, and puts them together again."""
+"""Takes nested arguments and results apart, into arrays and a structure, and puts them together again."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Static:
     __slots__ = ("_value", "is_weak", "key")
 
     def __init__(self, value: Any, may_be_weak: bool = False) -> None:
-        has_value = type(value).__hash__ is not object.__hash__ and _is_hashable(value)
+        has_value = _has_a_hash_of_its_own(value)
         self.key = (type(value), value) if has_value else id(value)
         self.is_weak = may_be_weak and not has_value and bool(type(value).__weakrefoffset__)
         self._value = weakref.ref(value) if self.is_weak else value
@@ -37,12 +37,11 @@ class Static:
         return isinstance(other, Static) and self.key == other.key
 
 
-def _is_hashable(value: object) -> bool:
+def _has_a_hash_of_its_own(value: object) -> bool:
     try:
-        hash(value)
+        return hash(value) != object.__hash__(value)
     except TypeError:
         return False
-    return True
 
 
 class Nest(NamedTuple):
@@ -56,10 +55,11 @@ class Flattening:
         self._is_leaf, self._holds_weakly = is_leaf, holds_weakly
         self.leaves: list[Any] = []
         self.statics: list[Static] = []
-        self.is_plain = True  # it has only lists and tuples, which the fast entry can look into
+        self.is_plain = True  # the fast entry can look into all of it
 
     def structure(self, value: Any, depth: int = 0) -> Structure:
-        kind, keys = type(value), None
+        kind = type(value)
+        keys: Any = None
         if kind is Blocked:
             keys, items = (value.shape, value.tag), [value._data]
         elif self._is_leaf(value):
@@ -75,7 +75,9 @@ class Flattening:
             return static
         if depth > MOST_DEPTH:
             raise ValueError(f"arguments and results may nest {MOST_DEPTH} deep at most")
-        self.is_plain &= kind in (list, tuple)
+        self.is_plain &= type(value) in (list, tuple) or (
+            type(value) is dict and {*map(type, value)} <= {str, int}
+        )
         return Nest(kind, keys, tuple([self.structure(item, depth + 1) for item in items]))
 
 

@@ -23,7 +23,7 @@ from ...ops.precision import Precision
 from ...ops.product import ProductOp, Shapes
 from ...ops.run import Call, Constant
 from ...reference.cast import numpy_type
-from .shapes import moveaxis, ravel, reshape, transpose
+from .shapes import broadcast_to, moveaxis, ravel, reshape, transpose
 from .trace import current, refusal
 from .tracer import DType, Tracer, implements
 from .values import assign, astype, axes_of, builder, dtype_of, elementwise, lanes_of, lift, stored
@@ -32,13 +32,7 @@ _NEAR_BYTES = 1 << 20
 
 
 def _summed(a: Tracer, b: Tracer, axis: Any, dtype: DType) -> Any:
-    return np.sum(
-        astype(a, dtype, copy=False) * astype(b, dtype, copy=False)
-        if a.dtype != b.dtype or a.dtype != dtype
-        else a * b,
-        axis,
-        dtype,
-    )
+    return np.multiply(a, b, dtype=dtype).sum(axis, dtype)
 
 
 def _product(a: Tracer, b: Tracer, dtype: DType) -> Any:
@@ -181,7 +175,7 @@ def _only(term: Labelled, kept: Sequence[str], dtype: DType) -> Labelled:
     """Summed over its other axes."""
     x, letters = term
     axes = tuple([axis for axis, letter in enumerate(letters) if letter not in kept])
-    return np.sum(x, axes, dtype) if axes else x, "".join(each for each in letters if each in kept)
+    return lift(np.sum(x, axes, dtype)) if axes else x, "".join(each for each in letters if each in kept)
 
 
 def _arranged(term: Labelled, groups: Sequence[str]) -> Tracer:
@@ -224,7 +218,7 @@ def einsum(subscripts: Any, *arrays: Any, dtype: Any = None, optimize: Any = Fal
             (lengths[letter],) = broadcast_shape([(length,), (lengths.get(letter, 1),)])
     for index, (x, own) in enumerate(terms):
         if (shape := tuple(map(lengths.__getitem__, own))) != x.shape:
-            terms[index] = np.broadcast_to(x, shape), own
+            terms[index] = broadcast_to(x, shape), own
     while len(terms) > 1:
         pairs = [(first, second) for second in range(len(terms)) for first in range(second)]
         first, second = min(

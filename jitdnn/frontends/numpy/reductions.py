@@ -242,7 +242,7 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Tracer:
 
 @implements()
 def diff(a: Any, n: int = 1, axis: Any = -1) -> Any:
-    x = lift(a)
+    x: Any = lift(a)
     before = (slice(None),) * axis_of(axis, x.ndim)
     for _ in range(n):
         x = (np.not_equal if x.dtype.kind == "b" else np.subtract)(

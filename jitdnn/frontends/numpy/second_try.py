@@ -7,6 +7,9 @@ is traced, whose names give other things: the arrays that it closes over can tak
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import operator
 from collections.abc import Callable
 from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
@@ -25,7 +28,7 @@ class _Table(np.ndarray[Any, Any]):
     def __getitem__(self, key: Any) -> Any:
         return lift(self)[key] if holds_a_tracer(key) else super().__getitem__(key)
 
-    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:  # type: ignore[override]
+    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
         return (
             np.take(lift(self), indices, axis, out=out, mode=mode)
             if isinstance(indices, Tracer)
@@ -55,34 +58,56 @@ class _Namespace(dict[str, Any]):
         return self._stand_in(self._original[name])
 
 
+class _StandIns:
+    """For the functions and objects of one module. Whatever needs no stand-in is given back as it is."""
+
+    def __init__(self, module: dict[str, Any]) -> None:
+        self._module, self._names, self._numpy = module, _Namespace(module, self.of), _Numpy("numpy")
+        self._made: dict[int, tuple[Any, Any]] = {}  # by id, with the original, which keeps that taken
+
+    def of(self, value: Any) -> Any:
+        if id(value) not in self._made:
+            self._made[id(value)] = value, value  # in case it holds itself
+            self._made[id(value)] = value, self._new(value)
+        return self._made[id(value)][1]
+
+    def _new(self, value: Any) -> Any:
+        kind = type(value)
+        if value is np or any(value is getattr(np, name) for name in _MAKERS + _CONVERTERS):
+            return self._numpy if value is np else getattr(self._numpy, value.__name__)
+        if kind in (np.ndarray, np.memmap):
+            return value.view(_Table)
+        if kind is partial:
+            return partial(self.of(value.func), *self.of(value.args), **self.of(value.keywords))
+        if kind is MethodType:
+            return MethodType(self.of(value.__func__), self.of(value.__self__))
+        if kind is FunctionType:
+            return self._function(value) if value.__globals__ is self._module else value
+        if kind in (list, tuple, dict):
+            old = list(value.values() if kind is dict else value)
+            if not all(map(operator.is_, old, new := list(map(self.of, old)))):
+                return dict(zip(value, new, strict=True)) if kind is dict else kind(new)
+        is_own = kind.__module__ == self._module.get("__name__") and hasattr(value, "__dict__")
+        if is_own and not isinstance(value, type) and (attributes := self.of(vars(value))) is not vars(value):
+            vars(value := copy.copy(value)).update(attributes)
+        return value
+
+    def _function(self, original: FunctionType) -> FunctionType:
+        cells = tuple(map(self._cell, original.__closure__ or ()))
+        function = FunctionType(original.__code__, self._names, None, self.of(original.__defaults__), cells)
+        function.__kwdefaults__ = self.of(original.__kwdefaults__)
+        return function
+
+    def _cell(self, cell: CellType) -> CellType:
+        with contextlib.suppress(ValueError):  # its variable has no value yet
+            if (new := self.of(cell.cell_contents)) is not cell.cell_contents:
+                return CellType(new)
+        return cell
+
+
 def with_stand_ins(function: Callable[..., Any]) -> Callable[..., Any]:
-    numpy, own = _Numpy("numpy"), function
+    own = function
     while isinstance(own, partial | MethodType):
         own = own.func if isinstance(own, partial) else own.__func__
-    module = getattr(own, "__globals__", {})
-
-    def stand_in(value: Any) -> Any:
-        if value is np or any(value is getattr(np, name) for name in _MAKERS + _CONVERTERS):
-            return numpy if value is np else getattr(numpy, value.__name__)
-        if isinstance(value, np.ndarray) and type(value) in (np.ndarray, np.memmap):
-            return value.view(_Table)
-        if isinstance(value, partial):
-            return partial(stand_in(value.func), *map(stand_in, value.args), **value.keywords)
-        if isinstance(value, MethodType):
-            return MethodType(stand_in(value.__func__), value.__self__)
-        return copied(value) if isinstance(value, FunctionType) and value.__globals__ is module else value
-
-    def copied(original: FunctionType) -> FunctionType:
-        if original not in copies:
-            cells = [CellType() for _ in original.__closure__ or ()]
-            copy = copies[original] = FunctionType(
-                original.__code__, names, None, original.__defaults__, tuple(cells)
-            )
-            copy.__kwdefaults__ = original.__kwdefaults__
-            for new, old in zip(cells, original.__closure__ or (), strict=True):
-                new.cell_contents = stand_in(old.cell_contents)
-        return copies[original]
-
-    names, copies = _Namespace(module, stand_in), dict[FunctionType, FunctionType]()
-    result: Callable[..., Any] = stand_in(function)
-    return result
+    stand_in = _StandIns(getattr(own, "__globals__", {})).of
+    return lambda *args, **kwargs: stand_in(function)(*stand_in(args), **stand_in(kwargs))

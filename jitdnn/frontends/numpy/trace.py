@@ -7,7 +7,9 @@ import sys
 import weakref
 from collections.abc import Hashable
 from contextvars import ContextVar
+from functools import lru_cache
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,8 @@ from ..jit import TraceError
 
 MOST_NODES = 1_000_000
 _LIBRARIES = ("jitdnn.", "numpy.", "scipy.")
+
+Copies = weakref.WeakValueDictionary[Hashable, Constant]
 
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
@@ -44,8 +48,13 @@ def refusal(what: str, remedy: str, kind: type[TraceError] = TraceError) -> Trac
     return kind(f'jit cannot trace {what}. {remedy}\n  File "{file}", line {line}\n    {text}'.rstrip())
 
 
-def check_type(dtype: np.dtype, what: str) -> None:
-    if dtype.name not in BY_NUMPY_NAME:
+@lru_cache(256)
+def is_supported(dtype: np.dtype[Any]) -> bool:
+    return dtype.name in BY_NUMPY_NAME
+
+
+def check_type(dtype: np.dtype[Any], what: str) -> None:
+    if not is_supported(dtype):
         raise refusal(
             f"{what} of type {dtype}", "It takes the four floats, bool, and integers of 8 to 64 bits."
         )
@@ -58,17 +67,16 @@ class Constants:
     """
 
     def __init__(self) -> None:
-        self._by_owner: dict[int, dict[Hashable, weakref.ref[Constant]]] = {}
+        self._by_owner: dict[int, tuple[object, Copies]] = {}
 
-    def of(self, array: Array) -> dict[Hashable, weakref.ref[Constant]]:
-        """The copies of the views of its owner."""
-        owner = array
+    def of(self, array: Array) -> Copies:
+        """Those of the views of its owner. Each lasts as long as some trace uses it."""
+        owner, table = array, self._by_owner
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
-        if (known := self._by_owner.get(id(owner))) is None:
-            table, key = self._by_owner, id(owner)
-            known = table[key] = {"owner": weakref.ref(owner, lambda _: table.pop(key, None))}  # type: ignore[dict-item]
-        return known
+        if (key := id(owner)) not in table:
+            table[key] = weakref.ref(owner, lambda _: table.pop(key, None)), weakref.WeakValueDictionary()
+        return table[key][1]
 
 
 class Trace:
@@ -76,7 +84,7 @@ class Trace:
         self.builder = Builder(Graph(), self._source)
         self.precision, self.level, self.has_stand_ins = precision, level, has_stand_ins
         self._constants = constants
-        self._copied_here: set[Constant] = set()
+        self._copied_here: dict[Hashable, Constant] = {}
         self._views: dict[Constant, View] = {}
 
     def _source(self) -> Source | None:
@@ -90,22 +98,21 @@ class Trace:
         return self._views[values]
 
     def constant(self, array: Array) -> View:
-        """One that an earlier trace met is closed over. One that this trace met may have been changed since."""
+        """One that an earlier trace met is closed over. One that this trace met may have changed since."""
         check_type(array.dtype, "an array")
         distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
-        known, key = (
+        shared, key = (
             self._constants.of(array),
             (array.ctypes.data, distinct.shape, distinct.strides, array.dtype),
         )
-        values = known[key]() if key in known else None
-        has_changed = (
-            values in self._copied_here
-            and values
-            and not np.array_equal(bits_of(values.plain()), bits_of(distinct))
-        )
-        if values is None or has_changed:
-            self._copied_here.add(values := Constant(distinct))
-            known[key] = (lambda: None) if key in known and has_changed else weakref.ref(values)  # type: ignore[assignment]
+        values = self._copied_here.get(key) or shared.get(key)
+        if key in self._copied_here and not np.array_equal(
+            bits_of(self._copied_here[key].plain()), bits_of(distinct)
+        ):
+            shared.pop(key, None)  # it is scratch, so the next trace must look again
+            values = self._copied_here[key] = Constant(distinct)
+        elif values is None:
+            values = self._copied_here[key] = shared[key] = Constant(distinct)
         return self.view_of(values).broadcast(array.shape)
 
 

@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from types import SimpleNamespace
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -33,8 +33,9 @@ HANDLERS: dict[str, Callable[..., Any]] = {}  # by the name of numpy's function,
 
 _METHODS = """all any argmax argmin clip cumprod cumsum diagonal dot max mean min prod ravel repeat round
 squeeze std sum swapaxes take trace var"""
-_OPERATORS = """add:add sub:subtract mul:multiply truediv:true_divide floordiv:floor_divide mod:remainder pow:power
-matmul:matmul and:bitwise_and or:bitwise_or xor:bitwise_xor lshift:left_shift rshift:right_shift divmod:divmod"""
+_OPERATORS = """add:add sub:subtract mul:multiply truediv:true_divide floordiv:floor_divide mod:remainder
+pow:power matmul:matmul and:bitwise_and or:bitwise_or xor:bitwise_xor lshift:left_shift rshift:right_shift
+divmod:divmod"""
 _ONE_WAY = """lt:less le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal
 neg:negative pos:positive abs:absolute invert:invert"""
 _PASS_AN_INT = "Use np.where to choose, or pass the value as an int or a bool, which are constants."
@@ -182,6 +183,12 @@ class Tracer(Traced):
     real: Any = property(lambda self: self)
     T: Any = property(lambda self: self.transpose())
     mT: Any = property(lambda self: np.swapaxes(self, -1, -2))
+
+    if TYPE_CHECKING:  # all the operators are added below
+
+        def __sub__(self, other: Any) -> Any: ...
+
+        __mul__ = __truediv__ = __sub__
 
     def __len__(self) -> int:
         if not self.shape:

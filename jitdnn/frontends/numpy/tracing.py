@@ -1,4 +1,4 @@
-"""From a function and its arguments to a program, and from that program's arrays to what the function returns."""
+"""From a function and its arguments to a graph, and from that graph's results to the call's own."""
 
 from __future__ import annotations
 

@@ -36,8 +36,7 @@ def is_python_number(value: object) -> bool:
 def lift(value: Any) -> Tracer:
     """Anything that is not traced yet becomes a constant."""
     if isinstance(value, list | tuple) and holds_a_tracer(value):
-        joined: Tracer = np.stack(list(map(lift, value)))
-        return joined
+        return lift(np.stack(list(map(lift, value))))
     if isinstance(array := value if isinstance(value, Tracer) else as_array(value), Tracer):
         return array
     check_type(array.dtype, "a value")
@@ -175,8 +174,10 @@ def chosen_order(view: View, order: str | None) -> Shape | None:
 
 
 @implements()
-def astype(x: Any, dtype: Any, *, order: str = "K", casting: Any = "unsafe", copy: bool = True) -> Tracer:
-    x, wanted = lift(x), dtype_of(dtype)
+def astype(
+    given: Any, /, dtype: Any, *, order: str = "K", casting: Any = "unsafe", copy: bool = True
+) -> Tracer:
+    x, wanted = lift(given), dtype_of(dtype)
     if not np.can_cast(x.dtype, wanted, casting):
         raise TypeError(f"cannot cast from {x.dtype} to {wanted} according to the rule {casting!r}")
     axes = chosen_order(x._view, order)

@@ -71,7 +71,7 @@ def plan_arena(
         [each for view in (*step.reads, *step.writes) if (each := memories[view.node]) in temporaries]
         for step in steps
     ]
-    ending = defaultdict(list)
+    ending = defaultdict[int, list[Node]](list)
     for memory, index in {memory: index for index, own in enumerate(used) for memory in own}.items():
         ending[index] += [memory] if reuses else []
     places: dict[Node, int] = {}

@@ -11,6 +11,7 @@ import itertools
 import math
 from functools import partial, reduce
 
+from ...isa.types import F32, F64
 from ...kernels.expr.node import apply
 from ..builder import Builder
 from ..nodes import Graph, Kind, Node
@@ -63,7 +64,10 @@ def _in_stages(builder: Builder, op: str, terms: View, rank: int) -> View | None
 
     parts = [totals([(groups, group * stride), (side_by_side, stride)], (piece, side_by_side * stride), 0)]
     parts += [totals([], (rest, stride), groups * group)] if rest else []
-    return builder.reduce(op, builder.concatenate(parts, 0) if rest else parts[0], [0])
+    pieces = builder.concatenate(parts, 0) if rest else parts[0]
+    if op == "add" and terms.type is F32:  # they are few, so the precision costs nothing
+        pieces = builder.convert(pieces, F64)
+    return builder.convert(builder.reduce(op, pieces, [0]), terms.type)
 
 
 def reshape_reductions(graph: Graph) -> None:

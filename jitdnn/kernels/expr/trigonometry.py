@@ -1,6 +1,6 @@
 """Circular functions and their inverses.
 
-    x = n * pi / 2 + r, with |r| <= pi / 4.    n's last two bits choose among sin r, cos r and their negatives.
+    x = n * pi / 2 + r, with |r| <= pi / 4.    n's last two bits choose sin r or cos r, and the sign.
 
 Three pieces of pi / 2 find r while x is moderate (Cody and Waite). For a huge x, a routine multiplies it by
 as many pieces of 2 / pi as the type's range needs, and drops each product's whole turns (Payne and Hanek).

@@ -156,7 +156,7 @@ class Operands:
 
     def _element(self, vec: Vectors, buffer: int, at: Step) -> Vec | Mem:
         asm, stored, count = self._asm, self._types[buffer], at.elements
-        if self._streams_in(buffer):
+        if self._streams_in(buffer, at):
             asm.prefetcht0(self.address(buffer, at) + PREFETCH_BYTES)
         if self._spec.accesses[buffer] in self._grouped:
             return self._in_groups(vec, buffer, at)
@@ -171,9 +171,9 @@ class Operands:
         convert.widen(vec, value, value.sized(vec.lanes * stored.size), stored)
         return value
 
-    def _streams_in(self, buffer: int) -> bool:
+    def _streams_in(self, buffer: int, at: Step) -> bool:
         is_plain = buffer not in self._shifts and buffer not in self._offsets
-        return is_plain and buffer in self._spec.prefetches
+        return is_plain and (buffer in self._spec.prefetches or (at.streams and self._stride(buffer) != 0))
 
     def _in_groups(self, vec: Vectors, buffer: int, at: Step) -> Vec | Mem:
         asm, stored, access, group = (

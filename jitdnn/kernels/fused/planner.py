@@ -109,10 +109,12 @@ def plan_loop(
     may_stream: bool = False,
     scalars: Sequence[int] = (),
     shifted: Shifted = (),
+    may_prefetch: bool = False,
 ) -> FusedLoop:
     """Reductions run over the `row` axes. No axis is empty.
 
-    `may_stream` says that nothing has just brought the result's memory into the caches.
+    `may_stream` says that nothing has just brought the result's memory into the caches. With
+    `may_prefetch`, operands that are larger than L2 get a kernel of their own.
     """
     sizes = tuple([element.size for element in formula.types])
     start = list(origin or [0] * len(sizes))
@@ -152,7 +154,7 @@ def plan_loop(
 
     def is_far(buffer: int) -> bool:
         lengths = [axis.length for axis in (*every_axis, lanes) if axis.strides[buffer]]
-        return math.prod(lengths) * sizes[buffer] > target.l2
+        return may_prefetch and math.prod(lengths) * sizes[buffer] > target.l2
 
     steps = row_length if is_across else row_length // lanes.length * ceil_div(lanes.length, formula.step)
     kept = split(formula.results, is_fixed, True).kept if formula.reductions else 0
