@@ -11,8 +11,9 @@ from .api.dispatch import plan
 from .api.elementwise import abs, cast, eltwise, exp2, fma, fmax, fmin, neg
 from .api.layout import pad, reorder, zero_pad
 from .api.matmul import Matmul, matmul
-from .api.network import avg_pool, layer_norm, max_pool, softmax
+from .api.network import attention, avg_pool, layer_norm, max_pool, rms_norm, softmax
 from .frontends.jit import TraceError, jit
+from .frontends.quantized.matrix import Quantized, quantize
 from .ops.machine import UnsupportedIsaError
 from .ops.plan import Plan, cache_clear, cache_info
 
@@ -23,9 +24,11 @@ __all__ = [
     "Conv",
     "Matmul",
     "Plan",
+    "Quantized",
     "TraceError",
     "UnsupportedIsaError",
     "abs",
+    "attention",
     "avg_pool",
     "bfloat16",
     "cache_clear",
@@ -46,7 +49,9 @@ __all__ = [
     "neg",
     "pad",
     "plan",
+    "quantize",
     "reorder",
+    "rms_norm",
     "set_num_threads",
     "softmax",
     "zero_pad",

@@ -46,6 +46,16 @@ class Rearranged(ABC):
     def _take(self, result: Array) -> None: ...
 
 
+class Encoded:
+    """The base of `Quantized`, which binds its own products."""
+
+    __slots__ = ()
+    shape: Any
+
+    def _bind(self, options: Any, a: object, out: object, post_args: object) -> Any:
+        raise NotImplementedError
+
+
 class Traced:
     """The base of what stands for an array while a function is traced. Binding takes it for an array."""
 

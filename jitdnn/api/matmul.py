@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy.typing as npt
 
 from .._late import late_import
-from .arrays import Array
+from .arrays import Array, Encoded
 from .csr import Sparse, is_sparse
 from .dispatch import LazyDispatcher, Primitive, deferred, planned_by
 from .options import Options
@@ -27,7 +27,7 @@ _dispatcher = LazyDispatcher(_bind, out_at=2, detour=_if_sparse)
 @planned_by(_bind)
 def matmul(
     a: npt.ArrayLike | Sparse,
-    b: npt.ArrayLike | Sparse,
+    b: npt.ArrayLike | Sparse | Encoded,
     *,
     out: Array | None = None,
     post_args: Sequence[npt.ArrayLike] | None = None,
@@ -44,6 +44,7 @@ def matmul(
     """`post_ops(scale * ((a - zero_point) @ b) + bias)`, with the shapes of `np.matmul`.
 
     Either operand may be a scipy.sparse array or matrix, or a `CSR`. The result is dense.
+    `b` may be a `Quantized`.
 
     out: receives the result, and is returned. It may overlap an input.
     post_args: one array for each "add" or "mul" in `post_ops`, broadcast against the result.
@@ -52,7 +53,8 @@ def matmul(
     scale: a scalar, or one value for each column.
     zero_point: a scalar, for an integer `a`.
     post_ops: applied in order to the sums, such as `["add", "relu"]`.
-    fpmath: "bf16", "f16" or "any" permits rounding float32 operands to that type.
+    fpmath: "bf16", "f16" or "any" permits rounding float32 operands to that type; "int8" or "any"
+        permits rounding `a` to 8 bits if `b` is a `Quantized`.
     accumulation: "relaxed" permits short runs of float16 products to be summed in float16.
     isa: the CPU level to generate for; by default the best that this CPU has.
     threads: the most threads to use. The result does not depend on it.
@@ -80,7 +82,7 @@ class Matmul(Primitive):
         self,
         *,
         a: npt.ArrayLike | Sparse | None = None,
-        b: npt.ArrayLike | Sparse | None = None,
+        b: npt.ArrayLike | Sparse | Encoded | None = None,
         dtype: npt.DTypeLike | None = None,
         bias: npt.ArrayLike | None = None,
         scale: npt.ArrayLike | None = None,

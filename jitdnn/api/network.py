@@ -19,7 +19,11 @@ _bind_max_pool = deferred("network", "pool", "max_pool")
 _bind_avg_pool = deferred("network", "pool", "avg_pool")
 _bind_softmax = deferred("network", "softmax")
 _bind_layer_norm = deferred("network", "layer_norm")
+_bind_rms_norm = deferred("network", "rms_norm")
+_bind_attention = deferred("attention", "bind")
 
+_rms_norm = LazyDispatcher(_bind_rms_norm, out_at=3)
+_attention = LazyDispatcher(_bind_attention, out_at=7)
 _max_pool = LazyDispatcher(_bind_max_pool, out_at=5)
 _avg_pool = LazyDispatcher(_bind_avg_pool, out_at=5)
 _softmax = LazyDispatcher(_bind_softmax, out_at=2)
@@ -92,3 +96,46 @@ def layer_norm(
 ) -> Array:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last `weight.ndim` axes, or the last."""
     return _layer_norm.call(x, weight, bias, eps, out, dtype, isa, threads)
+
+
+@planned_by(_bind_rms_norm)
+def rms_norm(
+    x: npt.ArrayLike,
+    weight: npt.ArrayLike | None = None,
+    *,
+    eps: float = 1e-6,
+    out: Array | None = None,
+    dtype: npt.DTypeLike | None = None,
+    isa: str | None = None,
+    threads: int | None = None,
+) -> Array:
+    """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis, without overflow."""
+    return _rms_norm.call(x, weight, eps, out, dtype, isa, threads)
+
+
+@planned_by(_bind_attention)
+def attention(
+    q: npt.ArrayLike,
+    k: npt.ArrayLike,
+    v: npt.ArrayLike,
+    *,
+    mask: npt.ArrayLike | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    key_lengths: npt.ArrayLike | None = None,
+    out: Array | None = None,
+    dtype: npt.DTypeLike | None = None,
+    fpmath: str = "strict",
+    isa: str | None = None,
+    threads: int | None = None,
+) -> Array:
+    """`softmax(scale * q @ k.T + mask) @ v` on (..., heads, length, width), never holding all the scores.
+
+    It does not take float64. `k` and `v` may have fewer heads, each serving consecutive heads of `q`.
+
+    mask: additive, or boolean and true where a query attends. A query that sees no key gives zeros.
+    causal: aligns the last query with the last key that exists.
+    scale: `width ** -0.5` by default.
+    key_lengths: how many keys exist, for all or for each batch entry. The others are never read.
+    """
+    return _attention.call(q, k, v, mask, causal, scale, key_lengths, out, dtype, fpmath, isa, threads)

@@ -15,7 +15,7 @@ from .arrays import Array, as_real, converted, named_type
 from .cpu import level_for, positive_threads
 from .postops import PostOp, parse_post_ops
 
-_FPMATH = {name: name for name in ("strict", "bf16", "f16", "any")}
+_FPMATH = {name: name for name in ("strict", "bf16", "f16", "int8", "any")}
 _ACCUMULATION = {"strict": "strict", "relaxed": "relaxed", "f16": "relaxed", "any": "relaxed"}
 
 

@@ -49,6 +49,12 @@ class Vectors:
             return self.asm.constant(element).to_all_lanes()
         return self.asm.constant(element * self.lanes)
 
+    def lane_numbers(self) -> Mem:
+        """0, 1, 2, ... as integers of the lanes' size."""
+        return self.asm.constant(
+            b"".join(lane.to_bytes(self.type.size, "little") for lane in range(self.lanes))
+        )
+
     def operand(self, source: Source) -> Vec | Mem:
         return source if isinstance(source, Vec | Mem) else self.constant(source)
 

@@ -2,6 +2,7 @@
 
 softmax      e = exp(x - max(x));  out = e / sum(e)
 layer_norm   d = x - mean(x);      out = d / sqrt(mean(d * d) + eps) * weight + bias
+rms_norm                           out = x / sqrt(mean(x * x) + eps) * weight
 """
 
 from __future__ import annotations
@@ -33,17 +34,20 @@ def _softmax(x: Expr) -> Expr:
     return e * (1 / e.reduce("add"))
 
 
-def normalised(x: Expr, first: Expr, eps: float) -> Expr:
+def normalised(x: Expr, first: Expr | None, eps: float) -> Expr:
     """Works on (x - first) * scale: no square overflows or underflows, and a large mean costs no precision.
 
     `scale` is the power of two that brings the row's largest value, or else sqrt(eps), to between 1 and 4.
+    Without `first`, the mean stays.
     """
     bias, length, root = EXPONENT_BIAS[x.type], Expr("length", x.type), math.sqrt(eps)
     least_normal = 2.0 ** (1 - bias)
     largest = at_most(at_least(abs(x).reduce("max"), max(root, least_normal)), 2.0 ** (bias - 1))
     scale = 1 / (largest & bits(2 * bias + 1 << FRACTION_BITS[x.type], x.type))
-    shifted = fma(x, scale, -(first * scale))
-    deviation = shifted - shifted.reduce("add") / length
+    deviation = x * scale
+    if first:
+        shifted = fma(x, scale, -(first * scale))
+        deviation = shifted - shifted.reduce("add") / length
     variance = (deviation * deviation).reduce("add") / length
     if eps:  # then a constant row must not give 0 / 0
         variance += at_least((root * scale) * (root * scale), least_normal)
@@ -58,7 +62,7 @@ class RowOp(LoopOp):
 
     def reference(self, inputs: Sequence[Array], row: Shape = ()) -> Array:
         corner = tuple(slice(1) if axis in self.row else slice(None) for axis in range(inputs[0].ndim))
-        return super().reference([*inputs, inputs[0][(*corner, ...)]], self.row)
+        return super().reference([*inputs, *[inputs[0][(*corner, ...)]] * self.reads_first], self.row)
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
         names, x = self.names(len(inputs)), inputs[0]
@@ -98,3 +102,12 @@ class LayerNormOp(RowOp):
         for step, side in zip(self.steps, sides, strict=True):
             result = apply(step, result, side)
         return result
+
+
+@dataclass(frozen=True)
+class RmsNormOp(RowOp):
+    eps: float
+
+    def expression(self, level: Level, inputs: tuple[Type, ...]) -> Expr:
+        x, *weight = (read(index, working_type(level, inputs[0])) for index in range(len(inputs)))
+        return normalised(x, None, self.eps) * weight[0] if weight else normalised(x, None, self.eps)

@@ -12,7 +12,7 @@ from ..kernels.expr.node import Expr, walk
 from ..reference.cast import Array, cast, flushed, numpy_type
 from ..reference.expr import evaluate
 from .op import Layout, Op, Shape
-from .precision import Precision
+from .precision import Precision, sum_type
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,9 @@ class ProductOp(Op):
     @property
     def flushes(self) -> bool:
         return self.precision.ftz
+
+    def sum_type(self, inputs: Sequence[Type]) -> Type:
+        return sum_type(inputs[0], inputs[len(self.operands) - 1])
 
     def reference_into(self, buffers: Sequence[Array]) -> None:
         *inputs, out = buffers

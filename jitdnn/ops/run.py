@@ -100,6 +100,13 @@ class Constant:
             self._plain = aligned_empty(array.shape, array.dtype)
             self._plain[...] = array
 
+    @classmethod
+    def around(cls, array: Array) -> Constant:
+        """With no copy, for a contiguous array that nothing will change."""
+        constant = cls(array[:0])
+        constant.layout, constant._plain = Layout.contiguous(type_of(array.dtype), array.shape), array
+        return constant
+
     def packed(self, packer: Packer, level: Level, threads: int) -> Array:
         if packer not in self._packed:
             self._packed.setdefault(packer, pack(packer, self.plain(), level, threads))

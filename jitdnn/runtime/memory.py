@@ -61,16 +61,17 @@ def install_forever(program: Program) -> int:
     return executable.address
 
 
-def aligned_zeros(size: int) -> npt.NDArray[np.uint8]:
+def aligned_zeros(size: int, may_round_up: bool = True) -> npt.NDArray[np.uint8]:
     """Bytes that start on a cache line and, if they are many, lie on huge pages."""
     if size < _HUGE_PAGE // 4:
         raw, boundary = np.zeros(size + _CACHE_LINE, np.uint8), _CACHE_LINE
     else:
         # Rounding up to whole huge pages may at most double the memory, or add one page.
         pages = _pages(size + -size % _HUGE_PAGE + _HUGE_PAGE)
-        with contextlib.suppress(OSError):  # a kernel without transparent huge pages
-            pages.madvise(mmap.MADV_HUGEPAGE)
         raw, boundary = np.frombuffer(pages, np.uint8), _HUGE_PAGE
+        whole = -address_of(raw) % boundary + size - size % _HUGE_PAGE
+        with contextlib.suppress(OSError):  # a kernel without transparent huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE, 0, len(pages) if may_round_up else whole)
     start = -address_of(raw) % boundary
     return raw[start : start + size]
 

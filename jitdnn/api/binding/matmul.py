@@ -11,7 +11,7 @@ from ...ops.precision import sum_type
 from ...ops.product import Shapes
 from ...ops.run import Call, Constant
 from ...reference.cast import type_of
-from ..arrays import Array, as_operand, is_untyped
+from ..arrays import Array, Encoded, as_operand, is_untyped
 from ..csr import Prepared, is_sparse
 from ..dispatch import deferred
 from ..options import Options
@@ -23,8 +23,11 @@ _constant_sparse = deferred("sparse.product", "ConstantSparse")
 
 
 def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
-    if is_sparse(a) or is_sparse(b):
-        call: Call = _bind_sparse(options, a, b, out, post_args)
+    if isinstance(a, Encoded):
+        raise TypeError("a Quantized can only be b: np.asarray(a) decodes it")
+    if isinstance(b, Encoded) or is_sparse(a) or is_sparse(b):
+        bind = b._bind if isinstance(b, Encoded) else None
+        call: Call = bind(options, a, out, post_args) if bind else _bind_sparse(options, a, b, out, post_args)
         return call
     right: Array | Constant
     if isinstance(b, Constant):
@@ -65,6 +68,9 @@ class MatmulConstants:
         self._unpacked: Array | None = None  # a dense `b`, as the sparse kernels read it
         self.given = {name: value for name, value in (("a", a), ("b", b)) if value is not None}
         for name, value in self.given.items():
+            if isinstance(value, Encoded) and name == "b":
+                options.check_columns(value.shape[1])
+                continue
             if is_sparse(value):
                 self.given[name] = _constant_sparse(options, value, name == "a")
                 continue

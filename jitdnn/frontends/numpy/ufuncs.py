@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...api.arrays import Encoded
 from ...api.csr import is_sparse
 from ...api.matmul import matmul
 from ...isa.types import BOOL, U8
@@ -57,7 +58,7 @@ def _kind(value: Any) -> Any:
 @implements("ufunc")
 def _ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
     name = ufunc.__name__
-    if name == "matmul" and any(map(is_sparse, inputs)):
+    if name == "matmul" and any(is_sparse(each) or isinstance(each, Encoded) for each in inputs):
         return matmul(*inputs, out=keywords.get("out", [None])[0])
     if method == "outer":
         first, second = map(lift, inputs)

@@ -16,7 +16,6 @@ from ...isa.types import BOOL, TYPES, Type
 from ...kernels.epilogue import SUMS
 from ...kernels.expr.node import Expr, read, substitute, walk
 from ...ops.fused import FusedOp
-from ...ops.precision import sum_type
 from ...ops.product import ProductOp
 from ...ops.run import Constant
 from ...reference.cast import numpy_type
@@ -40,14 +39,10 @@ def _scalar(content: bytes, element: Type) -> View:
     return View.of(Node(Kind.CONSTANT, element, (), detail=value))
 
 
-def _sums(product: Step) -> Type:
-    assert isinstance(product.op, ProductOp)
-    return sum_type(product.reads[0].type, product.reads[len(product.op.operands) - 1].type)
-
-
 def _merged(product: Step, loop: Step, buffer: int) -> Step | None:
-    op, fused, sums = product.op, loop.op, _sums(product)
+    op, fused = product.op, loop.op
     assert isinstance(op, ProductOp) and isinstance(fused, FusedOp)
+    sums = op.sum_type([view.type for view in product.reads])
     if not (views := _as_the_product_sees([*loop.reads, *loop.writes], loop.reads[buffer])):
         return None
     arrays, target = list(product.reads[len(op.operands) :]), views[-1]

@@ -25,6 +25,13 @@ def polynomial(x: Expr, coefficients: Sequence[Term]) -> Expr:
     return total
 
 
+def across_lanes(op: str, x: Expr, lanes: int) -> Expr:
+    """The total of all the lanes, in every lane."""
+    for bit in reversed(range(lanes.bit_length() - 1)):
+        x = apply(op, x, apply("swap", x, value=x.type.size << bit))
+    return x
+
+
 def rounder(element: Type) -> float:
     """Adding this rounds a small number to an integer, and leaves that in the low bits of the sum."""
     return 1.5 * 2.0 ** FRACTION_BITS[element]
@@ -54,7 +61,7 @@ def with_avx2(node: Expr) -> Expr:
             first = fma(others[0], 0.5, offset)
             return x * (first << places) * (others[0] - first + 2 * offset << places)
         case "normal_exp2":
-            x = apply("max", x, -bias)
+            x = at_least(x, -bias)
             whole = apply("round", x, value=FLOOR)
             return polynomial(x - whole, EXP2_FROM_FLOOR) * two_to_the(whole)
         case "abs_min":

@@ -31,6 +31,7 @@ from ...isa.vector import Vectors
 from ..expr.emit import Sink, emit
 from ..expr.legalise import operations
 from ..expr.node import Expr, apply, fma, read, select, walk
+from ..expr.powers import across_lanes
 from ..nest import Cursors, Nest, repeat, step
 from ..summation import add_compensated
 from .formula import SCALAR, Access, Formula, FusedTask, Shifted
@@ -193,10 +194,7 @@ class _Loop:
         """The total of all their lanes, in every lane."""
         while len(chains) > 1:
             chains = [apply(op, *pair) for pair in zip(chains[::2], chains[1::2], strict=True)]
-        total = chains[0]
-        for bit in reversed(range(self.lanes.bit_length() - 1)):
-            total = apply(op, total, apply("swap", total, value=total.type.size << bit))
-        return total
+        return across_lanes(op, chains[0], self.lanes)
 
     def _prefixes(self, op: str, terms: Expr) -> Expr:
         """In each lane, the total of the lanes up to it."""

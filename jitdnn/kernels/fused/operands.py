@@ -134,7 +134,7 @@ class Operands:
         if isinstance(key, bytes):
             return asm.constant(key)
         if key == "lane":
-            return _lane_numbers(vec)
+            return vec.lane_numbers()
         if isinstance(key, tuple) and key[0] == SCALAR:
             first = FusedTask.STRIDES + len(self._types) + self._spec.row_rank * (len(self._types) + 1)
             return convert.operand(vec, self._nest.word(first + key[1]), node.type, vec.lanes, 0)
@@ -197,10 +197,10 @@ class Operands:
             asm.lea(self.spare, self.address(buffer, at))
             broadcast(asm, value, asm.slot(self.spare), vec.type.size)
             if stride == 1:
-                vec.add(value, value, _lane_numbers(vec))
+                vec.add(value, value, vec.lane_numbers())
             elif stride:
                 broadcast(asm, steps := vec.new(), asm.slot(stride), vec.type.size)
-                asm.emit("vpmulld" if vec.type.size == 4 else "vpmuldq", steps, steps, _lane_numbers(vec))
+                asm.emit("vpmulld" if vec.type.size == 4 else "vpmuldq", steps, steps, vec.lane_numbers())
                 vec.add(value, value, steps)
         return value
 
@@ -221,7 +221,3 @@ class Operands:
             asm.vmovntps(self.address(buffer, at), value.sized(self._lanes * size))
         else:
             store_elements(asm, self._first(buffer, at), value, size, at.elements, self._stride(buffer))
-
-
-def _lane_numbers(vec: Vectors) -> Mem:
-    return vec.asm.constant(b"".join(lane.to_bytes(vec.type.size, "little") for lane in range(vec.lanes)))

@@ -1,0 +1,1 @@
+"""Quantised matrices. Packing, decoding and rounding activations are numpy functions under `jit`."""

@@ -1,0 +1,183 @@
+"""out = softmax(scale * Q @ K.T + mask) @ V, a block of keys at a time, for some rows of queries.
+
+    for each block of keys
+      S = Q @ K.T                                    one tile
+      new = max(most, S);  P = 2^(S - new)           in place, in scratch
+      sum = sum * 2^(most - new) + P's sum
+      O = O * 2^(most - new) + P @ V                 the same tile
+    out = O / sum
+
+Here is what does not depend on the way the lanes lie. `many` has a query to a lane, and `few` a key.
+Buffers: Q, K, V, the mask, the key lengths, the scale and the result. Q stands in for those that are absent.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from enum import IntEnum
+from typing import NamedTuple
+
+from ...isa import convert
+from ...isa.access import Count
+from ...isa.assembler import Assembler
+from ...isa.dot import Fma
+from ...isa.levels import Level
+from ...isa.operands import Mem, Number, Vec
+from ...isa.types import F32, U8, Type
+from ...isa.vector import Vectors
+from ..epilogue import Matrix
+from ..expr.node import Expr, apply, equal, read, select
+from ..nest import Cursors, Nest, Span, at_most, fork, product, step
+from ..stage import stage_rows
+from ..target import CACHE_LINE, round_up
+
+Q, K, V, MASK, LENGTHS, SCALE, OUT = range(7)
+
+_LOG2_E = math.log2(math.e)
+_LEAST_EXPONENT = -100  # a smaller weight is 0, so that no product is subnormal, which would be very slow
+_LOWEST = -3.4028234e38
+
+
+class AttentionTask(IntEnum):
+    ROWS = 0  # of queries
+    KEYS = 1
+    ROWS_AFTER_FIRST = 2  # so many keys at the end are hidden from the first row by a causal mask
+    STRIDES = 3  # those of the matrices that are not compiled in
+
+
+class AttentionSpec(NamedTuple):
+    level: Level
+    rank: int
+    q: Matrix
+    k: Matrix
+    v: Matrix
+    mask: Matrix | None
+    out: Matrix
+    width: int
+    value_width: int
+    has_lengths: bool
+    is_causal: bool
+    block: int  # of keys
+
+
+class Attention(ABC):
+    def __init__(self, spec: AttentionSpec, name: str) -> None:
+        self.spec, self.asm = (
+            spec,
+            (asm := Assembler(spec.level, f"attention_{spec.level.name}_{spec.k.type}_{name}")),
+        )
+        self.vec, self.nest, self.unit = (
+            Vectors(asm, F32),
+            Nest(asm, OUT + 1, spec.rank),
+            Fma(spec.level, F32, F32, F32),
+        )
+        self._scratch_bytes = 0
+        # Scores are in powers of two from the start, unless a mask's lowest float would then overflow.
+        self.is_additive = spec.mask is not None and spec.mask.type.size > 1
+        self.staged = self.reserve(spec.block * self.pitch(max(spec.width, spec.value_width)))
+
+    def reserve(self, size: int) -> Mem:
+        place = self.nest.scratch + self._scratch_bytes
+        self._scratch_bytes += round_up(size, CACHE_LINE)
+        return place
+
+    @staticmethod
+    def pitch(floats: int) -> int:
+        return round_up(4 * floats, CACHE_LINE)
+
+    # Expressions
+
+    def masked(self, score: Expr) -> Expr:
+        if not self.spec.mask:
+            return score
+        mask = read("mask", F32)
+        return score + mask if self.is_additive else select(equal(mask, 0), -math.inf, score)
+
+    def weight(self, score: Expr, most: Expr) -> Expr:
+        exponent = (score - most) * _LOG2_E if self.is_additive else score - most
+        return apply("normal_exp2", select(exponent < _LEAST_EXPONENT, -math.inf, exponent))
+
+    @staticmethod
+    def inverse(total: Expr) -> Expr:
+        """A query that sees no key gives zeros."""
+        return select(equal(total, 0), 0, 1 / total)
+
+    # Operands
+
+    def load_mask(self, source: Mem, count: int | Count, stride: Number) -> Vec | Mem:
+        assert self.spec.mask
+        stored: Type = self.spec.mask.type if self.is_additive else U8
+        return convert.operand(self.vec, source, stored, count, stride)
+
+    def scale(self, at: Cursors) -> Vec:
+        with self.asm.scope():
+            address = self.asm.gpr(at[SCALE]) + 0
+        convert.load(self.vec, factor := self.vec.new(), address, F32, 1, 0)
+        if not self.is_additive:
+            self.vec.mul(factor, factor, _LOG2_E)
+        return factor
+
+    def start(self, most: Mem, total: Mem, count: int) -> None:
+        """The largest score begins finite, so that its difference from -inf is not NaN."""
+        with self.asm.scope():
+            lowest, zeros = self.vec.new(_LOWEST), self.vec.new(0)
+            for offset in range(0, count * self.vec.bytes, self.vec.bytes):
+                self.asm.vmovups(most + offset, lowest)
+                self.asm.vmovups(total + offset, zeros)
+
+    def readable(
+        self, matrix: Matrix, source: Mem, rows: Mem, width: int, in_place: bool
+    ) -> tuple[Matrix, Mem]:
+        """A block of keys or values as the tile can read it, and a new slot with its address."""
+        asm = self.asm
+        if in_place and matrix.rows_are_dense:
+            return matrix, asm.slot(source)
+        stage_rows(asm, self.unit, self.staged, self.pitch(width), source, matrix, rows, Span(asm, width))
+        return Matrix(F32, self.pitch(width), 4), self.nest.in_scratch(self.staged.displacement)
+
+    # Keys
+
+    def key_count(self, at: Cursors) -> Mem:
+        """A length that is out of range is clamped."""
+        asm, keys = self.asm, self.nest.word(AttentionTask.KEYS)
+        if not self.spec.has_lengths:
+            return keys
+        with asm.scope():
+            length = asm.gpr(at[LENGTHS])
+            asm.mov(length, length + 0)
+            with asm.when(length, "l", 0):
+                asm.mov(length, 0)
+            asm.cmp(length, keys)
+            asm.cmovg(length, keys)
+        return asm.slot(length)
+
+    def each_block(self, at: Cursors, keys: Mem, hidden: Mem, later_rows: Number | Mem) -> None:
+        """`hidden` keys are hidden from the first row, and `later_rows` fewer from the last."""
+        asm, spec = self.asm, self.spec
+        left, visible = (
+            asm.slot(keys),
+            asm.slot(keys),
+        )  # to the last row, and to the first, from this block on
+        if spec.is_causal:
+            with asm.scope():
+                asm.sub(visible, asm.gpr(hidden))
+            asm.copy(left, visible)
+            asm.advance(left, later_rows)
+        across = spec.mask.column_stride if spec.mask else 0
+        strides = [
+            0,
+            *(product(asm, spec.block, each) for each in (spec.k.row_stride, spec.v.row_stride, across)),
+            0,
+            0,
+            0,
+        ]
+        at = fork(asm, at, strides)
+        with asm.while_(left, "g", 0):
+            with asm.scope():
+                self.block(at, at_most(asm, left, spec.block), visible)
+            step(asm, (*at, left, visible), [*strides, -spec.block, -spec.block])
+
+    @abstractmethod
+    def block(self, at: Cursors, keys: Mem, visible: Mem) -> None:
+        """The first row sees `visible` keys from the block's first on."""

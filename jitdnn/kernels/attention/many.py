@@ -1,0 +1,262 @@
+"""Attention with a query to a lane. It works on the transposes:
+
+    S.T = K @ Q.T        O.T += V.T @ P.T
+
+So keys and values are the tile's A, which is read where it lies, and a maximum or a sum over the keys never
+crosses lanes. Only Q and the result are transposed, once for each block of queries.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from ...isa import convert
+from ...isa.access import Count, broadcast
+from ...isa.operands import Gpr, Mem, Vec
+from ...isa.program import Program
+from ...isa.shuffle import interleave
+from ...isa.types import F32, S32
+from ..epilogue import Matrix
+from ..expr.emit import emit
+from ..expr.node import Expr, apply, fma, read, select
+from ..nest import Cursors, Span, at_most, each_part, fork, step
+from ..tile import Term, VectorTile, Weights
+from .common import MASK, OUT, Attention, AttentionSpec, AttentionTask, K, Q, V
+
+_HEIGHT = 6
+
+
+class ManyQueriesKernel(NamedTuple):
+    spec: AttentionSpec
+    vectors: int  # of queries, in a block
+
+    def generate(self) -> Program:
+        return _Many(self.spec, self.vectors).write()
+
+
+class _Many(Attention):
+    def __init__(self, spec: AttentionSpec, vectors: int) -> None:
+        super().__init__(spec, f"{_HEIGHT}x{vectors * spec.level.vector_bytes // 4}")
+        self.row_bytes, lanes = vectors * self.vec.bytes, self.vec.lanes
+        self.offsets = range(0, self.row_bytes, self.vec.bytes)
+        self.queries, self.outputs = (
+            self.reserve((each + lanes) * self.row_bytes) for each in (spec.width, spec.value_width)
+        )
+        self.scores = self.reserve(spec.block * self.row_bytes)
+        self.most, self.total, self.decay = (self.reserve(self.row_bytes) for _ in range(3))
+
+    def write(self) -> Program:
+        asm, spec, height = self.asm, self.spec, self.row_bytes // 4
+        down = [spec.q.row_stride, 0, 0, spec.mask.row_stride if spec.mask else 0, 0, 0, spec.out.row_stride]
+        with self.nest.axes() as outer, asm.scope():
+            at, keys = fork(asm, outer, down), self.key_count(outer)
+            left, hidden = (
+                asm.slot(self.nest.word(each))
+                for each in (AttentionTask.ROWS, AttentionTask.ROWS_AFTER_FIRST)
+            )
+            with asm.while_(left, "g", 0):
+                self.rows = at_most(asm, left, height)
+                asm.dec(later_rows := asm.slot(self.rows))
+                self._begin(at)
+                self.each_block(at, keys, hidden, later_rows)
+                self._end(at)
+                step(asm, (*at, left, hidden), [*(height * each for each in down), -height, -height])
+        return asm.finish()
+
+    # Transposes
+
+    def _each_square(
+        self, first_row: Mem, matrix: Matrix, inner: Mem, width: int, move: Callable[..., None]
+    ) -> None:
+        """`move(rows, square, columns)`, where `rows` yields the address of each row that exists."""
+        asm, lanes = self.asm, self.vec.lanes
+        with asm.scope():
+            left, row, square = asm.slot(self.rows), asm.gpr(first_row), asm.pointer(inner)
+            with asm.loop(len(self.offsets)):
+                column, place = asm.gpr(row), asm.gpr(square)
+
+                def rows() -> Iterator[Mem]:
+                    done = asm.label("no_more_rows")
+                    with asm.scope():
+                        pointer = asm.gpr(column)
+                        for index in range(lanes):
+                            asm.jump_if(left, "le", index, done)
+                            yield pointer + 0
+                            asm.advance(pointer, matrix.row_stride)
+                    asm.place(done)
+
+                for count, times in ((lanes, width // lanes), (width % lanes, 1)):
+                    if count and times:
+                        with asm.loop(times):
+                            move(rows(), place, count)
+                            step(asm, (column, place), (lanes * matrix.column_stride, lanes * self.row_bytes))
+                step(asm, (row, square, left), (lanes * matrix.row_stride, self.vec.bytes, -lanes))
+
+    def _begin(self, at: Cursors) -> None:
+        asm, vec, q = self.asm, self.vec, self.spec.q
+
+        def load(rows: Iterator[Mem], square: Gpr, columns: int) -> None:
+            values = [vec.new(0) for _ in range(vec.lanes)]
+            for source, value in zip(rows, values, strict=True):
+                convert.load(vec, value, source, q.type, columns, q.column_stride)
+            for index, value in enumerate(interleave(asm, values, 4)[:columns]):
+                vec.mul(value, value, scale)
+                asm.vmovups(square + index * self.row_bytes, value)
+
+        asm.comment("scale and transpose the queries")
+        with asm.scope():
+            scale = self.scale(at)
+            self._each_square(at[Q], q, self.queries, self.spec.width, load)
+            zeros, pointer = vec.new(0), asm.pointer(self.outputs)
+            with asm.loop(self.spec.value_width):
+                for offset in self.offsets:
+                    asm.vmovups(pointer + offset, zeros)
+                asm.add(pointer, self.row_bytes)
+        self.start(self.most, self.total, len(self.offsets))
+
+    def _end(self, at: Cursors) -> None:
+        asm, vec, out = self.asm, self.vec, self.spec.out
+
+        def store(rows: Iterator[Mem], square: Gpr, columns: int) -> None:
+            values = [vec.new(square + index * self.row_bytes) for index in range(vec.lanes)]
+            for target, value in zip(rows, interleave(asm, values, 4), strict=True):
+                convert.store(vec, target, value, out.type, columns, out.column_stride)
+
+        asm.comment("divide by the sums, and transpose")
+        with asm.scope():
+            inverses, pointer = [vec.new() for _ in self.offsets], asm.pointer(self.outputs)
+            for inverse, offset in zip(inverses, self.offsets, strict=True):
+                emit(
+                    asm,
+                    [(self.inverse(read(offset, F32)), inverse)],
+                    lambda node: self.total + int(node.value),
+                )
+            with asm.loop(self.spec.value_width):
+                for inverse, offset in zip(inverses, self.offsets, strict=True):
+                    with asm.scope():
+                        vec.mul(value := vec.new(), inverse, pointer + offset)
+                        asm.vmovups(pointer + offset, value)
+                asm.add(pointer, self.row_bytes)
+        self._each_square(at[OUT], out, self.outputs, self.spec.value_width, store)
+
+    # One block of keys
+
+    def block(self, at: Cursors, keys: Mem, visible: Mem) -> None:
+        asm, spec = self.asm, self.spec
+        with asm.scope():
+            self._score(*self.readable(spec.k, at[K], keys, spec.width, spec.k.type is F32), keys)
+        with asm.scope():
+            new = [self.vec.new(self.most + offset) for offset in self.offsets]
+            if spec.is_causal:
+                with asm.when(visible, "l", keys):
+                    self._hide(keys, visible)
+            if spec.mask:
+                self._mask(at[MASK], keys)
+            self._weigh(new, keys)
+        with asm.scope():
+            self._mix(*self.readable(spec.v, at[V], keys, spec.value_width, spec.v.type is F32), keys)
+
+    def _tile(self, rows: int, a: Matrix, source: Mem, b: Mem, depth: Span) -> VectorTile:
+        asm = self.asm
+        tile = VectorTile(self.vec, self.unit, rows, a, Weights(self.row_bytes, tuple(self.offsets)))
+        with asm.scope():
+            tile.multiply(asm.gpr(source), asm.pointer(b), [Term(0, 0, range(rows))], depth, unroll=2)
+        return tile
+
+    def _score(self, k: Matrix, source: Mem, keys: Mem) -> None:
+        asm, target = self.asm, self.nest.in_scratch(self.scores.displacement)
+
+        def tile(rows: int | Count) -> None:
+            assert isinstance(rows, int)
+            with asm.scope():
+                self._tile(rows, k, source, self.queries, Span(asm, self.spec.width)).store(
+                    asm.gpr(target), self.row_bytes
+                )
+            step(asm, (source, target), (rows * k.row_stride, rows * self.row_bytes))
+
+        asm.comment("scores")
+        each_part(asm, keys, [_HEIGHT, 2, 1], tile)
+
+    def _hide(self, keys: Mem, visible: Mem) -> None:
+        """Each later row sees one key more."""
+        asm, ints = self.asm, self.vec.of(S32)
+        asm.comment("the causal mask")
+        scores, first = asm.pointer(self.scores), ints.new()
+        broadcast(asm, first, visible, 4)
+        ints.add(first, first, ints.lane_numbers())
+        with asm.loop(keys):
+            for offset in self.offsets:
+                shown = select(read("first", S32) > -offset // 4, read(offset, F32), -math.inf)
+                lent = {read("first", S32): first}
+                emit(
+                    asm,
+                    [(shown, partial(asm.vmovups, scores + offset))],
+                    lambda node: scores + int(node.value),
+                    lent=lent,
+                )
+            ints.sub(first, first, 1)
+            asm.add(scores, self.row_bytes)
+
+    def _mask(self, source: Mem, keys: Mem) -> None:
+        asm, mask, lanes = self.asm, self.spec.mask, self.vec.lanes
+        assert mask
+
+        def load(node: Expr) -> Vec | Mem:
+            return self.load_mask(column + 0, count, mask.row_stride) if node.value == "mask" else place + 0
+
+        asm.comment("the mask")
+        with asm.scope():
+            left, row, scores = asm.slot(self.rows), asm.gpr(source), asm.pointer(self.scores)
+            with asm.while_(left, "g", 0):
+                count, column, place = Count(asm, left, lanes), asm.gpr(row), asm.gpr(scores)
+                with asm.loop(keys):
+                    emit(asm, [(self.masked(read(0, F32)), partial(asm.vmovups, place + 0))], load)
+                    step(asm, (column, place), (mask.column_stride, self.row_bytes))
+                step(asm, (row, scores, left), (lanes * mask.row_stride, self.vec.bytes, -lanes))
+
+    def _weigh(self, new: list[Vec], keys: Mem) -> None:
+        asm, vec = self.asm, self.vec
+        score, most, total, old = (read(name, F32) for name in ("score", "most", "total", "old"))
+        asm.comment("the running softmax")
+        scores = asm.pointer(self.scores)
+        with asm.loop(keys):
+            for own, offset in zip(new, self.offsets, strict=True):
+                emit(asm, [(apply("max", score, most), own)], lambda _, at=scores + offset: at, {most: own})  # type: ignore[misc]
+            asm.add(scores, self.row_bytes)
+        sums = [vec.new(0) for _ in new]
+        asm.lea(scores, self.scores)
+        with asm.loop(keys):
+            for own, running, offset in zip(new, sums, self.offsets, strict=True):
+                weight = self.weight(score, most)
+                results = [(total + weight, running), (weight, partial(asm.vmovups, scores + offset))]
+                emit(asm, results, lambda _, at=scores + offset: at, {total: running}, {most: own})  # type: ignore[misc,arg-type]
+            asm.add(scores, self.row_bytes)
+        for own, running, offset in zip(new, sums, self.offsets, strict=True):
+            places, decay = {old: self.most + offset, score: self.total + offset}, self.weight(old, most)
+            stores = [(fma(score, decay, total), self.total), (decay, self.decay)]
+            results = [(value, partial(asm.vmovups, place + offset)) for value, place in stores]
+            emit(asm, results, places.__getitem__, {total: running}, {most: own})
+            asm.vmovups(self.most + offset, own)
+
+    def _mix(self, v: Matrix, source: Mem, keys: Mem) -> None:
+        asm, vec, width = self.asm, self.vec, self.spec.value_width
+        target, tiles = self.nest.in_scratch(self.outputs.displacement), -(-width // _HEIGHT)
+        short, taller = divmod(width, tiles)
+        asm.comment("the values")
+        for rows, times in ((short + 1, taller), (short, tiles - taller)):
+            if times:
+                with asm.loop(times, inner=False):
+                    tile, pointer = (
+                        self._tile(rows, v.transposed(), source, self.scores, Span(asm, keys)),
+                        asm.gpr(target),
+                    )
+                    for index, offset in enumerate(self.offsets):
+                        with asm.scope():
+                            decay = vec.new(self.decay + offset)
+                            for row, sums in enumerate(tile.hand_over()):
+                                vec.accumulate(sums[index], decay, pointer + (row * self.row_bytes + offset))
+                    tile.store(pointer, self.row_bytes)
+                    step(asm, (source, target), (4 * rows, rows * self.row_bytes))
