@@ -1,7 +1,9 @@
 """Chat with a Llama in a GGUF file. The model is numpy under jd.jit: each token is one native call."""
 
 import argparse
+import json
 import mmap
+import struct
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,20 +22,41 @@ WORDS = {  # how a byte-level tokenizer cuts text before it merges, by the file'
 }
 
 
+class Reader(gguf.GGUFReader):
+    """Reads a list in one go. gguf's own makes two arrays for each word, which takes seconds and 200 MB."""
+
+    def _get_field_parts(self, start: int, kind: int):
+        if kind != gguf.GGUFValueType.ARRAY:
+            return super()._get_field_parts(start, kind)
+        content, end = memoryview(self.data), start + 12
+        item, count = struct.unpack_from("<IQ", content, start)
+        if item == gguf.GGUFValueType.STRING:
+            items = []
+            for _ in range(count):
+                first, end = end + 8, end + 8 + struct.unpack_from("<Q", content, end)[0]
+                items.append(str(content[first:end], "utf-8", "replace"))
+        else:
+            numbers = np.frombuffer(content, self.gguf_scalar_to_np[item], count, end)
+            items, end = numbers.tolist(), end + numbers.nbytes
+        return end - start, [items], [0], [gguf.GGUFValueType.ARRAY]
+
+
 class File:
     def __init__(self, path: str | Path) -> None:
         try:
-            self.reader = gguf.GGUFReader(path)
-        except (ValueError, IndexError, KeyError, OverflowError) as error:
+            self.reader = Reader(path)
+        except (ValueError, IndexError, KeyError, OverflowError, struct.error) as error:
             raise ValueError(f"{path} is not a GGUF file, or is cut short: {error}") from None
         self.tensors = {tensor.name.removesuffix(".weight"): tensor for tensor in self.reader.tensors}
         if (kind := self.field("general.architecture")) != "llama":
             raise ValueError(f"{path} has the architecture {kind!r}, and only 'llama' is supported")
 
     def field(self, key: str, default: object = ...):
-        if key not in self.reader.fields and default is ...:
+        if field := self.reader.fields.get(key):
+            return field.parts[-1] if field.types == [gguf.GGUFValueType.ARRAY] else field.contents()
+        if default is ...:
             raise ValueError(f"the file lacks {key}")
-        return self.reader.fields[key].contents() if key in self.reader.fields else default
+        return default
 
     def load(self, name: str, prepare=np.array):
         """A Quantized; or else floats, with a column for each of the file's rows, as `prepare` makes them."""
@@ -154,8 +177,6 @@ class Llama:
 
 def load_tokenizer(file: File):
     """The file's vocabulary, as the tokenizers package's own description of it."""
-    import json
-
     from tokenizers import Tokenizer
 
     tokens, kinds = file.field("tokenizer.ggml.tokens"), file.field("tokenizer.ggml.token_type")
@@ -210,9 +231,10 @@ def load_tokenizer(file: File):
     else:
         raise ValueError(f"a tokenizer of kind {model!r} is not supported")
     bpe = {"type": "BPE", "vocab": ids, "merges": merges, "byte_fallback": model == "llama"}
-    return Tokenizer.from_str(
+    tokenizer = Tokenizer.from_str(
         json.dumps({"version": "1.0", "added_tokens": special, "model": bpe, **parts})
-    ).compile()
+    )
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1 on
 
 
 def prompt_ids(file: File, tokenizer, question: str) -> list[int]:

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from ..isa.levels import REFERENCE
-from ..isa.types import F32
+from ..isa.types import F32, S8, U8
 from ..kernels.expr.node import read
 from ..ops import run
+from ..ops.attention import AttentionOp
 from ..ops.conv import ConvOp
 from ..ops.fused import FusedOp
 from ..ops.matmul import MatmulOp
@@ -22,6 +23,7 @@ from ..ops.op import Context, Lowering, Op
 from ..ops.peak import measure_peak
 from ..ops.plan import Plan, plan_for
 from ..ops.precision import Precision
+from ..ops.quantized import QuantizedOp
 from ..reference.cast import Array
 from ..runtime.memory import aligned_zeros
 from ..runtime.native import address_of
@@ -131,7 +133,9 @@ class ProgramPlan(Plan):
 
     def _limit(self, planned: Planned) -> tuple[float, str]:
         op, plan, level = planned.step.op, planned.plan, self._level
-        if not (plan and isinstance(op, Op)):
+        if not (plan and isinstance(op, Op)) or (
+            isinstance(op, AttentionOp) and op.has_lengths
+        ):  # its work varies
             return 0, "-"
         context, reads = Context(level, min(plan.threads, self.threads)), planned.step.reads
         weights = (
@@ -145,6 +149,12 @@ class ProgramPlan(Plan):
             unit = op.precision.unit(level, reads[0].type, (weights or reads[1]).type)
             depth = reads[0].shape[-1] if isinstance(op, MatmulOp) else math.prod(op.geometry.weights[1:])
             operations = 2 * elements * depth
+        elif isinstance(op, QuantizedOp):
+            unit = Precision().unit(level, U8, S8) if reads[0].type is S8 else unit
+            operations = 2 * elements * math.prod(reads[0].shape[1:])
+        elif isinstance(op, AttentionOp):
+            scores = math.prod(planned.step.writes[-1].shape[:-1]) * reads[1].shape[-2] / (1 + op.is_causal)
+            operations = 2 * scores * (reads[1].shape[-1] + reads[2].shape[-1])
         elif formula := getattr(plan._launches[0].kernel, "formula", None):
             operations = 2 * unit.lanes * formula.operations * elements / formula.step
         touched: dict[object, float] = {}

@@ -8,6 +8,7 @@ from .passes.contraction import contract_products
 from .passes.dead_code import drop_dead_code
 from .passes.epilogues import fuse_epilogues
 from .passes.fusion import fuse
+from .passes.idioms import replace_idioms
 from .passes.ownership import settle_ownership
 from .passes.reductions import reshape_reductions
 from .passes.subexpressions import share_subexpressions
@@ -17,6 +18,8 @@ _ON_THE_GRAPH = (
     ("dead_code", drop_dead_code),
     ("constants", fold_constants),
     ("subexpressions", share_subexpressions),
+    ("idioms", replace_idioms),
+    ("dead_code", drop_dead_code),
     ("contraction", contract_products),
     ("reductions", reshape_reductions),
     ("dead_code", drop_dead_code),

@@ -40,6 +40,7 @@ class AttentionOp(Op):
     is_causal: bool
     has_mask: bool
     has_lengths: bool
+    blind_gives_nan: bool = False  # a query that sees no key, as when softmax is written out; or else zeros
 
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         q, k, v = shapes = [each.shape for each in inputs[:3]]
@@ -67,7 +68,9 @@ class AttentionOp(Op):
             own = [each[(*entry, head * each.shape[-3] // heads)] for each in (q, k, v)]
             length = min(max(int(counts[tuple(entry)]), 0), keys) if self.has_lengths else keys
             own_mask = masks[(*entry, head)] if self.has_mask else None
-            result[(*entry, head)] = attention(*own, own_mask, length, float(scale), self.is_causal)
+            result[(*entry, head)] = attention(
+                *own, own_mask, length, float(scale), self.is_causal, self.blind_gives_nan
+            )
         return cast(result.reshape(shape), numpy_type(self.type))
 
     def _axes(self, layouts: Sequence[Layout]) -> list[Axis]:
@@ -128,6 +131,7 @@ class AttentionOp(Op):
             value_width,
             self.has_lengths,
             self.is_causal,
+            self.blind_gives_nan,
             _BLOCK,
         )
         is_few = queries <= most_rows

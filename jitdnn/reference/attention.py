@@ -6,7 +6,14 @@ from .cast import Array
 
 
 def attention(
-    q: Array, k: Array, v: Array, mask: Array | None, length: int, scale: float, is_causal: bool
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    length: int,
+    scale: float,
+    is_causal: bool,
+    blind_gives_nan: bool,
 ) -> Array:
     """For one head: matrices, and a mask that has been broadcast. Only `length` keys are read."""
     with np.errstate(all="ignore"):
@@ -19,4 +26,6 @@ def attention(
         most = scores.max(1, keepdims=True, initial=-np.inf)
         weights = np.exp(scores - np.where(most == -np.inf, 0, most))
         sums = weights.sum(1, keepdims=True)
-        return np.asarray(weights @ v[:length].astype(np.float64) / np.where(sums == 0, 1, sums))
+        return np.asarray(
+            weights @ v[:length].astype(np.float64) / np.where(sums == 0, 1 - blind_gives_nan, sums)
+        )

@@ -13,7 +13,9 @@ from jitdnn.cli.case import DRIVERS
 PRIMITIVES = [
     name
     for name in jd.__all__
-    if name != "jit" and inspect.isfunction(function := getattr(jd, name)) and "isa" in inspect.signature(function).parameters
+    if name != "jit"
+    and inspect.isfunction(function := getattr(jd, name))
+    and "isa" in inspect.signature(function).parameters
 ]
 NEEDED_FLAGS = {"cast": "--dtype f16", "eltwise": "--post-ops relu"}
 SET_BY_THE_PROBLEM_OR_THE_COMMAND = {"dilation", "out", "post_args", "threads"}

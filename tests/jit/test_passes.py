@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import erf
 
 import jitdnn as jd
 from jitdnn.ops.matmul import MatmulOp
@@ -67,6 +68,45 @@ def test_a_last_axis_of_three_still_fills_the_lanes():
         jd.jit(lambda p, m: p * m[:, None] + BIAS[:3], isa="avx512"), normal(200, 3), normal(200)
     )
     assert "contiguous groups" in scaled.explain()
+
+
+@pytest.mark.parametrize("normalised", [softmax, jd.softmax])
+@pytest.mark.parametrize(
+    "scores",
+    [
+        lambda s, x: s,
+        lambda s, x: s / 4.5,
+        lambda s, x: 0.3 * s + x[0, :, :40],
+        lambda s, x: np.where(np.tri(40, k=-1, dtype=bool), s * x[0, 0, 0], -np.inf),  # row 0 sees nothing
+    ],
+)
+def test_attention_is_found_where_it_is_written_out(normalised, scores):
+    def attend(x):
+        return normalised(scores(x[..., :16] @ x[..., 16:32].mT, x)) @ x[:1, :, 32:]
+
+    def with_its_weights(x):
+        return (weights := normalised(scores(x @ x.mT, x))) @ x, weights
+
+    def with_a_write(x):
+        weights = normalised(scores(x @ x.mT, x))
+        x *= 2
+        return weights @ x
+
+    for function in (attend, with_its_weights, with_a_write):
+        plan = jd.plan(check(function, x := normal(3, 40, 64) / 3), x)
+        assert ("attention_" in plan.impl) == (function is attend)
+    check(attend, x, isa="reference")
+
+
+def test_gelu_is_found_where_it_is_written_out():
+    for function, is_gelu in [
+        (lambda x: 0.5 * x * (1 + erf(x / 2**0.5)), True),
+        (lambda x: x * (erf(0.5**0.5 * x) + 1) / 2, True),
+        (lambda x: 0.5 * x * (1 + erf(x / 1.4)), False),
+        (lambda x: 0.5 * (x + 1) * (1 + erf(x / 2**0.5)), False),
+    ]:
+        (step,) = steps(check(function, x := normal(50)), x)
+        assert (step.op.results[0].op == "gelu") == is_gelu
 
 
 def test_the_arena_is_reused():

@@ -1,4 +1,4 @@
-"""`softmax`, `layer_norm` and pooling. Their rival is the plain formula in numpy."""
+"""`softmax`, the norms, attention and pooling. Their rival is the plain formula in numpy."""
 
 import math
 from abc import abstractmethod
@@ -11,6 +11,7 @@ import jitdnn as jd
 from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Operand, Tolerance
 from jitdnn.cli.case import Case, Timed, read_shape
 from jitdnn.cli.drivers.conv import BATCH, CHANNELS_LAST, ImageCase
+from jitdnn.cli.flags import Flag, integer
 
 _LEAST_FLOAT16 = 2.0**-24
 _BYTES_PER_PIXEL = 24  # of the padded images, for the reference and the rival
@@ -67,6 +68,50 @@ class LayerNormCase(_NetworkCase, primitive="layer_norm"):
         rows = x.reshape(-1, self._row.size or 1)
         centred = rows - rows.mean(1, keepdims=True)
         return centred / np.sqrt(np.square(centred).mean(1, keepdims=True) + 1e-5)
+
+
+class RmsNormCase(LayerNormCase, primitive="rms_norm"):
+    grammar = "A problem is a shape, as in 128x768."
+    default_batch = "--weight 1x768 128x768 2048x4096"
+
+    def read(self) -> None:
+        self.result, (dtype,) = read_shape(self.descriptor), self.read_types(1)
+        self.operands = [Operand(self.result, dtype)]
+        if self.settings.weight:
+            self.keywords["weight"] = Operand(self.result[-1:], dtype)
+
+    def formula(self, x: Array) -> object:
+        return x / np.sqrt(np.square(x).mean(-1, keepdims=True) + 1e-6)
+
+
+class AttentionCase(_NetworkCase, primitive="attention"):
+    grammar = "A problem is the shape of q, and perhaps that of k and v, as in 32x1x64:8x2048x64."
+    default_batch = "12x128x64 32x1x64:8x2048x64 --causal 8x1024x64"
+    error = Tolerance(2e-5, 2e-5)
+    own_flags = (
+        Flag("--causal", "hide the keys after each query"),
+        Flag("--mask", "add a value to each score"),
+        Flag("--key-lengths N", "how many of the keys exist", integer),
+    )
+
+    def read(self) -> None:
+        own, _, other = self.descriptor.partition(":")
+        self.result, keys, types = read_shape(own), read_shape(other or own), self.read_types(3)
+        self.operands = [
+            Operand(*pair, bound=1.0) for pair in zip((self.result, keys, keys), types, strict=True)
+        ]
+        if self.settings.mask:
+            self.keywords["mask"] = Operand(self.result[-2:-1] + keys[-2:-1], self.float_type)
+        self.operations = 4 * math.prod(self.result + keys[-2:-1])
+        self.extra_bytes = 12 * math.prod(self.result[:-1] + keys[-2:-1])
+
+    def rival(self, expected: Array, *operands: Any) -> Timed:
+        return partial(self.formula, *(each.astype(self.float_type) for each in operands))
+
+    def formula(self, x: Array, *others: Array) -> object:
+        k, v = others
+        powers = np.exp(x.reshape(*k.shape[:-2], -1, x.shape[-1]) @ k.swapaxes(-1, -2) * x.shape[-1] ** -0.5)
+        return powers / powers.sum(-1, keepdims=True) @ v
 
 
 class MaxPoolCase(ImageCase, _NetworkCase, primitive="max_pool"):

@@ -58,6 +58,7 @@ class AttentionSpec(NamedTuple):
     value_width: int
     has_lengths: bool
     is_causal: bool
+    blind_gives_nan: bool
     block: int  # of keys
 
 
@@ -98,10 +99,9 @@ class Attention(ABC):
         exponent = (score - most) * _LOG2_E if self.is_additive else score - most
         return apply("normal_exp2", select(exponent < _LEAST_EXPONENT, -math.inf, exponent))
 
-    @staticmethod
-    def inverse(total: Expr) -> Expr:
-        """A query that sees no key gives zeros."""
-        return select(equal(total, 0), 0, 1 / total)
+    def inverse(self, total: Expr) -> Expr:
+        """The sum is 0 for a query that sees no key."""
+        return 1 / total if self.spec.blind_gives_nan else select(equal(total, 0), 0, 1 / total)
 
     # Operands
 

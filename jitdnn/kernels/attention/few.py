@@ -180,7 +180,10 @@ class _Few(Attention):
                 results = [(total + weight, running), (weight, partial(asm.vmovups, pointer + 0))]
                 emit(asm, results, lambda _: pointer + 0, {total: running}, {most: new})  # type: ignore[arg-type]
                 asm.add(pointer, vec.bytes)
-            places, decay = {old: state + self.most.displacement, score: state + self.total.displacement}, self.weight(old, most)
+            places, decay = (
+                {old: state + self.most.displacement, score: state + self.total.displacement},
+                self.weight(old, most),
+            )
             stores = [
                 (fma(score, decay, across_lanes("add", total, vec.lanes)), self.total),
                 (decay, self.decay),
