@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import mmap
 import struct
 import time
@@ -80,6 +81,8 @@ class Llama:
         head_width = file.field("llama.attention.key_length", width // self.heads)
         self.eps = file.field("llama.attention.layer_norm_rms_epsilon")
         self.context = context or file.field("llama.context_length")
+        if self.context < 1:
+            raise ValueError(f"the context must hold at least one token, not {self.context}")
         self.frequencies = self._frequencies(file, head_width)
         if file.field("llama.expert_count", 0) > 1 or any(name.endswith(".bias") for name in file.tensors):
             raise ValueError("experts and biases are not supported")
@@ -101,8 +104,11 @@ class Llama:
             | {part: file.load(f"blk.{index}.{part}") for part in ("attn_norm", "ffn_norm")}
             for index in range(layers)
         ]
-        # Its pages become real only as they are written.
-        self.cache = np.empty((layers, 2, self.kv_heads, self.context, head_width), np.float16)
+        # Its pages become real only as they are written. numpy's own would be huge ones.
+        shape = layers, 2, self.kv_heads, self.context, head_width
+        self.cache = np.ndarray(
+            shape, np.float16, mmap.mmap(-1, 2 * math.prod(shape), access=mmap.ACCESS_COPY)
+        )
         self.length = 0
 
     @staticmethod

@@ -137,5 +137,6 @@ def attention(
     causal: aligns the last query with the last key that exists.
     scale: `width ** -0.5` by default.
     key_lengths: how many keys exist, for all or for each batch entry. The others are never read.
+    fpmath: "bf16" or "any" permits rounding float32 operands, and the softmax's weights, to bfloat16.
     """
     return _attention.call(q, k, v, mask, causal, scale, key_lengths, out, dtype, fpmath, isa, threads)

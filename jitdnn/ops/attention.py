@@ -9,15 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..isa.dot import Amx, Bf16Dot, DotUnit
+from ..isa.levels import AMX, AVX512_BF16, Level
 from ..isa.operands import Number
-from ..isa.types import Type
+from ..isa.types import BF16, F16, F32, Type
 from ..kernels.attention.common import AttentionSpec, AttentionTask
 from ..kernels.attention.few import FewQueriesKernel
 from ..kernels.attention.many import ManyQueriesKernel
+from ..kernels.attention.paired import PairedKernel
 from ..kernels.epilogue import Matrix
 from ..kernels.nest import Axis, own_word, task_record
 from ..kernels.partition import Box, partition
-from ..kernels.spec import Launch
+from ..kernels.spec import KernelSpec, Launch
 from ..kernels.target import ceil_div
 from ..reference.attention import attention
 from ..reference.cast import Array, cast, numpy_type
@@ -32,7 +35,7 @@ _BYTES_PER_CYCLE = 8
 
 @dataclass(frozen=True)
 class AttentionOp(Op):
-    """An operand that is absent is a scalar, and is never read. The lengths are int64, for each batch entry."""
+    """An absent operand is a scalar, and is never read. The lengths are int64, for each batch entry."""
 
     operands = ("q", "k", "v", "mask", "key_lengths", "scale")
 
@@ -41,13 +44,14 @@ class AttentionOp(Op):
     has_mask: bool
     has_lengths: bool
     blind_gives_nan: bool = False  # a query that sees no key, as when softmax is written out; or else zeros
+    fpmath: str = "strict"
 
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         q, k, v = shapes = [each.shape for each in inputs[:3]]
         if min(map(len, shapes)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
             raise ValueError(
-                f"q, k and v must be (..., heads, length, width), with the same width in q and k and the same "
-                f"length in k and v, not shapes {q}, {k} and {v}"
+                f"q, k and v must be (..., heads, length, width), with one width for q and k and one "
+                f"length for k and v, not shapes {q}, {k} and {v}"
             )
         heads, (shared,) = (q[-3:-2] or (1,))[0], broadcast_shape([k[-3:-2] or (1,), v[-3:-2] or (1,)])
         if heads % shared if shared else heads:
@@ -65,13 +69,20 @@ class AttentionOp(Op):
         q, k, v = (np.broadcast_to(each, (*batch, *(1, *each.shape)[-3:])) for each in (q, k, v))
         masks, counts = np.broadcast_to(mask, (*batch, heads, queries, keys)), np.broadcast_to(lengths, batch)
         for *entry, head in np.ndindex(*batch, heads):
-            own = [each[(*entry, head * each.shape[-3] // heads)] for each in (q, k, v)]
+            own_q, own_k, own_v = (each[(*entry, head * each.shape[-3] // heads)] for each in (q, k, v))
             length = min(max(int(counts[tuple(entry)]), 0), keys) if self.has_lengths else keys
             own_mask = masks[(*entry, head)] if self.has_mask else None
             result[(*entry, head)] = attention(
-                *own, own_mask, length, float(scale), self.is_causal, self.blind_gives_nan
+                own_q, own_k, own_v, own_mask, length, float(scale), self.is_causal, self.blind_gives_nan
             )
         return cast(result.reshape(shape), numpy_type(self.type))
+
+    def _paired_unit(self, level: Level, types: Sequence[Type]) -> DotUnit | None:
+        """It rounds the softmax's weights to bfloat16: the result must be no finer, or `fpmath` agree."""
+        is_permitted = {*types, self.type} == {BF16} or (self.fpmath in ("bf16", "any") and F16 not in types)
+        if not (is_permitted and level.includes(AVX512_BF16)):
+            return None
+        return (Amx if level.includes(AMX) else Bf16Dot)(level, BF16, BF16, F32)
 
     def _axes(self, layouts: Sequence[Layout]) -> list[Axis]:
         """The batch's, then the keys' heads, and then the query heads that share one."""
@@ -117,16 +128,18 @@ class AttentionOp(Op):
             variables.append(stride)
             return own_word(len(inputs) + 1, len(axes), next(words))
 
-        matrices = [
+        queried, keyed, valued, masked, result = [
             Matrix(each.type, *(number(stride, each.type) for stride in own))
             for each, own in zip((q, k, v, mask, out), strides, strict=True)
         ]
         spec = AttentionSpec(
             level,
             len(axes),
-            *matrices[:3],
-            matrices[3] if self.has_mask else None,
-            matrices[4],
+            queried,
+            keyed,
+            valued,
+            masked if self.has_mask else None,
+            result,
             width,
             value_width,
             self.has_lengths,
@@ -135,9 +148,11 @@ class AttentionOp(Op):
             _BLOCK,
         )
         is_few = queries <= most_rows
-        kernel = (
+        kernel: KernelSpec = (
             FewQueriesKernel(spec, rows, queries > 1) if is_few else ManyQueriesKernel(spec, rows // lanes)
         )
+        if unit := None if is_few else self._paired_unit(level, (q.type, k.type, v.type)):
+            kernel = PairedKernel(spec, rows // lanes, unit)
         block_cycles = (
             max(keys, 1)
             * (width + value_width + 16)
@@ -154,11 +169,16 @@ class AttentionOp(Op):
         shares = [[task for box in share for task in tasks(box)] for share in boxes]
 
         def notes() -> Iterator[str]:
-            yield f"problem: {math.prod(out.shape[:-2])} heads of {queries} queries and {keys} keys, {width} wide"
+            heads = math.prod(out.shape[:-2])
+            yield f"problem: {heads} heads of {queries} queries and {keys} keys, {width} wide"
             if is_few:
                 yield f"lanes: along the width; each key and value is read once for {rows} rows"
             else:
-                yield f"lanes: a query to each; blocks of {rows} queries and {_BLOCK} keys, with sums in float32"
+                yield f"lanes: a query to each; blocks of {rows} queries and {_BLOCK} keys, sums in float32"
+            if unit:
+                yield f"unit: {unit}; the softmax's weights are rounded to bfloat16"
+            elif not is_few:
+                yield 'not the bfloat16 units: they need avx512_bf16 or amx, and bfloat16 or fpmath="bf16"'
             if self.is_causal:
                 yield "causal: keys that no query of a block sees are skipped"
 
@@ -167,5 +187,5 @@ class AttentionOp(Op):
 
 
 def _vectors(queries: int, lanes: int, most: int) -> int:
-    """For a block of queries: the count that wastes the least, where a narrow tile keeps the units less busy."""
+    """For a block of queries: the count that wastes least, where a narrow tile leaves the units idle."""
     return min(range(most, 0, -1), key=lambda count: ceil_div(queries, count * lanes) * max(count + 0.3, 1.6))

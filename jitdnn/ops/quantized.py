@@ -71,6 +71,7 @@ class QuantizedOp(ProductOp):
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
         (a, _, _, b, *arrays), (m, n), level = inputs, out.shape, context.level
         *sides, result = (Matrix(each.type, *each.strides_as(out.shape)) for each in (*arrays, out))
+        heights: Shape
         if m == 1:  # several panels at once are several streams, which memory serves faster than one
             heights, vectors = (1,), 4 if level.evex else 2
         else:
@@ -84,9 +85,8 @@ class QuantizedOp(ProductOp):
             rows, tiles = min(box[0] * heights[0], m), box[1]
             return tiles * (tile_bytes / _BYTES_PER_CYCLE + rows * k * kernel.width / per_cycle)
 
-        most_rows = (
-            max(context.target.l2 // 2 // (k * a.type.size) // heights[0], 1) * heights[0]
-        )  # stay in L2
+        # A task's rows of A stay in L2.
+        most_rows = max(context.target.l2 // 2 // (k * a.type.size) // heights[0], 1) * heights[0]
 
         def tasks(row_tiles: range, tiles: range) -> Iterator[list[int]]:
             end, column = min(row_tiles.stop * heights[0], m), tiles.start * kernel.width
@@ -107,7 +107,8 @@ class QuantizedOp(ProductOp):
             yield f"problem: {m}x{k}:{k}x{n}, with {self.form.bits}-bit codes in groups of {self.form.group}"
             yield f"b: decoded in registers, once for each tile of {heights[0]} rows"
             if kernel.is_int8:
-                yield f"a: rounded to 8 bits for {'vpdpbusd' if kernel.has_vnni else 'vpmaddubsw'}, with a scale for each group"
+                instruction = "vpdpbusd" if kernel.has_vnni else "vpmaddubsw"
+                yield f"a: rounded to 8 bits for {instruction}, with a scale for each group"
             else:
                 yield 'not the integer dot unit: it would round a to 8 bits: fpmath="int8" permits that'
             if self.fused:

@@ -28,5 +28,5 @@ def decoded(planes: Mapping[str, Array], bits: int, group: int, zero_point: Any)
     if "high" in planes:
         codes = codes | fields(planes["high"], bits - 4) << np.uint32(4)
     zeros = planes["zero_points"][..., None] if "zero_points" in planes else np.float32(zero_point)
-    weights = factor("scales", "multipliers") * (codes.astype(np.int32).astype(np.float32) - zeros)
+    weights: Array = factor("scales", "multipliers") * (codes.astype(np.int32).astype(np.float32) - zeros)
     return weights + factor("minimums", "minimum_multipliers") if "minimums" in planes else weights

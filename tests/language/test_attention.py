@@ -34,16 +34,30 @@ def laid_out(chance, array):
 
 @EVERY_LEVEL
 def test_random_problems(isa, emulated):
-    @settings(max_examples=12 if emulated else 120)
+    run_random_problems(isa, emulated, FLOATS, [1, 1, 2, 5, 7, 33, 70], 1e-5)
+
+
+@on_levels("avx512_bf16", "amx")
+def test_random_problems_on_the_bfloat16_units(isa, emulated):
+    """Only the weights are rounded, each by 2^-9 of itself at most, and no value here is past 5."""
+    run_random_problems(isa, emulated, [jd.bfloat16], [7, 33, 50, 70], 5 * 2**-9, fpmath="bf16")
+    x = normal(2, 40, 48).astype(jd.bfloat16)
+    assert ("tdpbf16ps" if isa == "amx" else "vdpbf16ps") in jd.plan(jd.attention, x, x, x, isa=isa).asm()
+    rounded = jd.attention(*[x.astype("f4")] * 3, fpmath="bf16", isa=isa)
+    assert np.array_equal(rounded, jd.attention(x, x, x, dtype="f4", fpmath="bf16", isa=isa))
+
+
+def run_random_problems(isa, emulated, types, counts, tolerance, **modes):
+    @settings(max_examples=20 if emulated else 120)
     @given(st.randoms(use_true_random=True))
     def holds(chance):
         batch, shared, group = chance.randint(1, 2), chance.randint(1, 2), chance.choice([1, 1, 3, 8])
-        queries, keys = chance.choice([1, 1, 2, 5, 7, 33, 70]), chance.choice([0, 1, 5, 16, 97, 200])
+        queries, keys = chance.choice(counts), chance.choice([0, 1, 5, 16, 97, 200])
         width, value_width = (chance.choice([1, 5, 16, 24, 64, 72]) for _ in range(2))
         group, own, narrow = (
             1 if emulated and queries > 7 else group,
-            chance.choice(FLOATS),
-            chance.choice(FLOATS),
+            chance.choice(types),
+            chance.choice(types),
         )
         q = laid_out(chance, normal(batch, shared * group, queries, width, dtype=own))
         k, v = (
@@ -59,8 +73,8 @@ def test_random_problems(isa, emulated):
             options["key_lengths"] = [chance.randint(0, keys) for _ in range(batch)]
         wanted = formula(q, k, v, **options)
         out = laid_out(chance, poisoned(wanted.shape, np.float32))
-        jd.attention(q, k, v, out=out, isa=isa, threads=chance.randint(1, 3), **options)
-        np.testing.assert_allclose(out, wanted, atol=1e-5)
+        jd.attention(q, k, v, out=out, isa=isa, threads=chance.randint(1, 3), **options, **modes)
+        np.testing.assert_allclose(out, wanted, atol=tolerance)
 
     holds()
 
@@ -121,7 +135,7 @@ def test_bad_arguments():
     x = normal(4, 5, 8)
     for error, words, operands, options in [
         (ValueError, "multiple", (x, x[:3], x[:3]), {}),
-        (ValueError, "same width", (x, x[..., :4], x), {}),
+        (ValueError, "one width", (x, x[..., :4], x), {}),
         (ValueError, "from 0 to the 5", (x, x, x), {"key_lengths": 6}),
         (ValueError, "mask of shape", (x, x, x), {"mask": np.ones(4, bool)}),
         (ValueError, "limit", (wide := normal(1, 5000), wide, wide), {}),

@@ -15,6 +15,7 @@ from ...graph.passes.reductions import MOST_UNROLLED
 from ...graph.views import View
 from ...isa.types import S32
 from ...kernels.expr.node import Expr, substitute, walk
+from ...ops.attention import AttentionOp
 from ...ops.elementwise import ExactOp, ExpressionOp
 from ...ops.layout import ReorderOp, ZeroPadOp
 from ...ops.loop import broadcast_shape
@@ -247,6 +248,8 @@ def primitive(call: Call) -> Tracer:
     else:
         if isinstance(op, ProductOp) and op.precision == Precision():
             op = dataclasses.replace(op, precision=trace.precision)
+        elif isinstance(op, AttentionOp) and op.fpmath == "strict":
+            op = dataclasses.replace(op, fpmath=trace.precision.fpmath)
         elif isinstance(op, ZeroPadOp):
             op = ReorderOp(views[0].type, op.format, op.format)
         result = Tracer.new(view := builder().call(op, *views), numpy_type(view.type))

@@ -30,7 +30,7 @@ def _dwords(blocks: Blocks, start: int, count: int) -> Blocks:
 
 
 def _fields(dwords: Blocks, run: int, width: int) -> Blocks:
-    """ggml stores a run of quads in the lowest bits of its bytes, the next run in the bits above, and so on."""
+    """ggml stores a run of quads in the lowest bits of its bytes, the next in the bits above, and so on."""
     *outer, count = dwords.shape
     runs = dwords.reshape(*outer, count // run, 1, run) >> np.arange(0, 8, width, dtype=np.uint32)[:, None]
     return (runs & 0x0101_0101 * (2**width - 1)).reshape(*outer, count * 8 // width)

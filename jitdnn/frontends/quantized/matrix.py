@@ -50,7 +50,7 @@ class Quantized(Encoded):
     `codes` are unsigned. There is a scale and a zero point for each `group` rows of a column, and the last
     group may be short. The zero point is `2 ** (bits - 1)` by default. The arrays are copied.
 
-    It serves as `b` in `matmul`, `Matmul` and `x @ q`. `np.asarray(q)` decodes it, and `q[:, ids]` some columns.
+    It serves as `b` in `matmul`, `Matmul` and `x @ q`. `np.asarray(q)` and `q[:, ids]` decode it.
     """
 
     __module__ = "jitdnn"
@@ -140,7 +140,7 @@ class Quantized(Encoded):
             isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], slice) and key[0] == slice(None)
         ):
             raise IndexError("a Quantized gives whole columns, as q[:, ids]; np.asarray(q) takes any index")
-        places = key[1] if isinstance(key[1], Traced) else np.asarray(np.arange(self.shape[1])[key[1]])
+        places: Any = key[1] if isinstance(key[1], Traced) else np.asarray(np.arange(self.shape[1])[key[1]])
         return _late("products").columns(self, places.reshape(-1)).reshape(self.shape[0], *places.shape)
 
     def __rmatmul__(self, a: Any) -> Any:
@@ -177,7 +177,7 @@ class Quantized(Encoded):
 
 
 def quantize(w: npt.ArrayLike, *, bits: int = 4, group: int = 32, symmetric: bool = True) -> Quantized:
-    """A (K, N) matrix, rounded to the nearest codes. Unless `symmetric`, each group gets its own zero point."""
+    """A (K, N) matrix, rounded to the nearest codes. Unless `symmetric`, each group gets a zero point."""
     _check_options(bits, group)
     if (weights := as_real(w, "w")).ndim != 2:
         raise ValueError(f"w must have shape (K, N), not {weights.shape}")

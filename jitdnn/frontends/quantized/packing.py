@@ -47,7 +47,7 @@ def _fill(target: Any, name: str, form: Form, decode: Decoder, *sources: Any) ->
 
 
 def packed(form: Form, records: int, decode: Decoder, how: object, *sources: Array) -> Array:
-    """As (panels, records, bytes). The decoder gets `how` and the sources, which have a row for each column."""
+    """As (panels, records, bytes). The decoder gets `how` and the sources, with a row for each column."""
     shape = ceil_div(len(sources[0]), PANEL), records, form.record_bytes
     data = aligned_zeros(shape[0] * records * shape[2], may_round_up=False).reshape(shape)
     panels = max(1, _CHUNK_BYTES // (records * shape[2] or 1))
@@ -78,9 +78,8 @@ def in_groups(x: Any, group: int, depth: int) -> Any:
 def from_codes(group: int, codes: Any, scales: Any, *zero_points: Any, form: Form) -> Mapping[str, Any]:
     each = in_groups(codes, group, form.depth).astype(np.uint32)
     quads = functools.reduce(operator.or_, [each[..., byte::4] << 8 * byte for byte in range(4)])
-    return {"quads": quads, "scales": scales[..., None]} | {
-        "zero_points": zeros[..., None] for zeros in zero_points
-    }
+    planes = [quads, *(each[..., None] for each in (scales, *zero_points))]
+    return dict(zip(("quads", "scales", "zero_points"), planes, strict=False))
 
 
 @jit

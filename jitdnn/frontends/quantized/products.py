@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 @jit
 def columns(q: Quantized, places: Any) -> Any:
     """Decoded, as (K, columns)."""
-    form, (_, records, size), trace, planes = q._form, q._data.layout.shape, current(), {}
+    form, (_, records, size), trace, planes = q._form, q._data.layout.shape, current(), dict[str, Any]()
     places = np.arange(q.shape[1], like=places)[places]  # which checks them
     for name, (element, rows, start) in form.planes.items():
         whole, unit = trace.view_of(q._typed(element)), element.size
@@ -67,7 +67,10 @@ def _activations(rows: Any, q: Quantized, is_int8: bool) -> list[Any]:
     codes = np.rint(a / np.where(scales > 0, scales, 1)[..., None])
     whole = np.clip(codes, -127, 127).astype(np.int32)  # a subnormal scale is rough
     sums = whole.sum(-1, dtype=np.int32)
-    sums = sums.astype(np.float32) * scales if form.has_offsets else sums * -np.int32(form.zero_point)
+    if isinstance(form.zero_point, int) and not form.has_offsets:
+        sums = sums * -form.zero_point
+    else:
+        sums = sums.astype(np.float32) * scales
     return [np.ascontiguousarray(each, like=a) for each in (whole.astype(np.int8), scales, sums)]
 
 
@@ -78,13 +81,13 @@ def product(q: Quantized, options: Options, a: Any, out: Any, post_args: Any) ->
     if element.integer or element is F64 or a.dtype == bool:
         raise TypeError(f"a Quantized multiplies float32, float16 or bfloat16, not {a.dtype}: cast a")
     options.check_columns(q.shape[1])
-    (stored, *fields), arrays, result = bind_product(options, element, element, shape, out, post_args)
+    fields, arrays, result = bind_product(options, element, element, shape, out, post_args)
     flat = math.prod(shape[:-1]), q.shape[1]
-    sides = [np.broadcast_to(lift(each), shape).reshape(flat) for each in arrays]
+    sides: list[Any] = [np.broadcast_to(lift(each), shape).reshape(flat) for each in arrays]
     if not q.shape[0]:
         sums = primitive(
             Call(
-                MatmulOp(stored, *fields),
+                MatmulOp(*fields),
                 [a.reshape(flat[0], 0), np.zeros(q.shape, "f"), *sides],
                 None,
                 options.level,
@@ -93,9 +96,9 @@ def product(q: Quantized, options: Options, a: Any, out: Any, post_args: Any) ->
         )
     else:
         operands = _activations(a.reshape(flat[0], q.shape[0]), q, precision.fpmath in ("int8", "any"))
-        op = QuantizedOp(stored, *fields, q._form, q.shape[1])
+        op = QuantizedOp(*fields, q._form, q.shape[1])
         sums = primitive(Call(op, [*operands, q._data, *sides], None, options.level, 1))
-    return sums.reshape(shape) if result is None else assign(result, sums.reshape(shape))
+    return sums.reshape(shape) if result is None else assign(lift(result), sums.reshape(shape))
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,8 @@ class QuantizedCall(NamedTuple):
     inputs: tuple[()] = ()
 
     def plan(self) -> Plan:
-        return self.function._plan(*self.arguments)
+        plan: Plan = self.function._plan(*self.arguments)
+        return plan
 
     def run(self, record: object = None) -> Any:
         result = self.function(*self.arguments)

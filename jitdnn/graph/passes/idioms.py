@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
@@ -48,8 +49,9 @@ def _is_about(term: Term, number: float) -> bool:
 
 
 def _called(view: Term, kind: type) -> tuple[View, ...] | None:
-    if not isinstance(view, View) or view != View.of(view.node) or type(op := view.node.detail) is not kind:
+    if not isinstance(view, View) or view != View.of(view.node) or type(view.node.detail) is not kind:
         return None
+    op: Any = view.node.detail
     is_plain = op.type is F32 and not getattr(op, "epilogue", None) and not op.flushes
     return view.node.operands if is_plain and all(each.type is F32 for each in view.node.operands) else None
 
@@ -121,7 +123,9 @@ def _attention(builder: Builder, node: Node, readers: Counter[Node]) -> list[Nod
     matrices = [each.broadcast(node.shape[:-2] + each.shape[-2:]) for each in (q, k, v)]
     scale = builder.map(lambda x: 1 / x, scale) if divides else scale
     builder.call(
-        AttentionOp(F32, False, mask is not absent, False, blind_gives_nan=True),
+        AttentionOp(
+            F32, False, mask is not absent, False, blind_gives_nan=True, fpmath=node.detail.precision.fpmath
+        ),
         *matrices,
         mask,
         absent,

@@ -7,7 +7,7 @@
       O = O * 2^(most - new) + P @ V                 the same tile
     out = O / sum
 
-Here is what does not depend on the way the lanes lie. `many` has a query to a lane, and `few` a key.
+Here is what they all share. `many` has a query to a lane, as has `paired`, and `few` a key.
 Buffers: Q, K, V, the mask, the key lengths, the scale and the result. Q stands in for those that are absent.
 """
 
@@ -16,18 +16,20 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 from ...isa import convert
 from ...isa.access import Count
 from ...isa.assembler import Assembler
-from ...isa.dot import Fma
+from ...isa.dot import DotUnit, Fma
 from ...isa.levels import Level
 from ...isa.operands import Mem, Number, Vec
 from ...isa.types import F32, U8, Type
 from ...isa.vector import Vectors
 from ..epilogue import Matrix
-from ..expr.node import Expr, apply, equal, read, select
+from ..expr.emit import Sink, emit
+from ..expr.node import Expr, apply, equal, fma, read, select
 from ..nest import Cursors, Nest, Span, at_most, fork, product, step
 from ..stage import stage_rows
 from ..target import CACHE_LINE, round_up
@@ -63,7 +65,7 @@ class AttentionSpec(NamedTuple):
 
 
 class Attention(ABC):
-    def __init__(self, spec: AttentionSpec, name: str) -> None:
+    def __init__(self, spec: AttentionSpec, name: str, unit: DotUnit | None = None) -> None:
         self.spec, self.asm = (
             spec,
             (asm := Assembler(spec.level, f"attention_{spec.level.name}_{spec.k.type}_{name}")),
@@ -71,7 +73,7 @@ class Attention(ABC):
         self.vec, self.nest, self.unit = (
             Vectors(asm, F32),
             Nest(asm, OUT + 1, spec.rank),
-            Fma(spec.level, F32, F32, F32),
+            unit or Fma(spec.level, F32, F32, F32),
         )
         self._scratch_bytes = 0
         # Scores are in powers of two from the start, unless a mask's lowest float would then overflow.
@@ -102,6 +104,27 @@ class Attention(ABC):
     def inverse(self, total: Expr) -> Expr:
         """The sum is 0 for a query that sees no key."""
         return 1 / total if self.spec.blind_gives_nan else select(equal(total, 0), 0, 1 / total)
+
+    def weigh(self, place: Mem, largest: Vec, running: Vec) -> None:
+        """Turns one vector of scores into weights, and adds those to their sum."""
+        most, total = read("most", F32), read("total", F32)
+        weight = self.weight(read("score", F32), most)
+        results: list[tuple[Expr, Sink]] = [
+            (total + weight, running),
+            (weight, partial(self.asm.vmovups, place)),
+        ]
+        emit(self.asm, results, lambda _: place, {total: running}, {most: largest})
+
+    def carry_on(self, largest: Vec, running: Vec, most_at: Mem, total_at: Mem, decay_at: Mem) -> None:
+        """Brings a block's largest score and its sum into those so far, and notes how much O must shrink."""
+        most, total, old_most, old_total = (
+            read(name, F32) for name in ("most", "total", "old most", "old total")
+        )
+        decay, places = self.weight(old_most, most), {old_most: most_at, old_total: total_at}
+        stores = [(fma(old_total, decay, total), total_at), (decay, decay_at)]
+        results = [(value, partial(self.asm.vmovups, place)) for value, place in stores]
+        emit(self.asm, results, places.__getitem__, {total: running}, {most: largest})
+        self.asm.vmovups(most_at, largest)
 
     # Operands
 
@@ -134,7 +157,9 @@ class Attention(ABC):
         if in_place and matrix.rows_are_dense:
             return matrix, asm.slot(source)
         stage_rows(asm, self.unit, self.staged, self.pitch(width), source, matrix, rows, Span(asm, width))
-        return Matrix(F32, self.pitch(width), 4), self.nest.in_scratch(self.staged.displacement)
+        return Matrix(element := self.unit.a_type, self.pitch(width), element.size), self.nest.in_scratch(
+            self.staged.displacement
+        )
 
     # Keys
 

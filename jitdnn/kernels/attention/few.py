@@ -17,8 +17,8 @@ from ...isa.operands import Mem, Vec
 from ...isa.program import Program
 from ...isa.types import F32, S32
 from ..epilogue import Matrix
-from ..expr.emit import emit
-from ..expr.node import Expr, apply, fma, read, select
+from ..expr.emit import Sink, emit
+from ..expr.node import Expr, apply, read, select
 from ..expr.powers import across_lanes
 from ..nest import Cursors, Span, each_part, step
 from ..stage import stage_rows
@@ -137,7 +137,7 @@ class _Few(Attention):
 
     def _weigh(self, mask_at: Mem, keys: Mem, visible: Mem) -> None:
         asm, vec, ints, mask = self.asm, self.vec, self.vec.of(S32), self.spec.mask
-        score, most, total, old = (read(name, F32) for name in ("score", "most", "total", "old"))
+        score, most, total = (read(name, F32) for name in ("score", "most", "total"))
         row, state, seen, mask_row = (
             asm.pointer(self.scores),
             asm.gpr(self.nest.scratch),
@@ -168,29 +168,29 @@ class _Few(Attention):
                     )
 
                 shown = select(read("left", S32) > 0, self.masked(score), -math.inf)
-                results = [(apply("max", shown, most), new), (shown, partial(asm.vmovups, scores + 0))]
-                emit(asm, results, load, {most: new}, {read("left", S32): left})  # type: ignore[arg-type]
+                results: list[tuple[Expr, Sink]] = [
+                    (apply("max", shown, most), new),
+                    (shown, partial(asm.vmovups, scores + 0)),
+                ]
+                emit(asm, results, load, {most: new}, {read("left", S32): left})
                 ints.sub(left, left, vec.lanes)
                 step(asm, (scores, column), (vec.bytes, vec.lanes * mask.column_stride if mask else 0))
 
             each_part(asm, keys, [vec.lanes] * 2, largest)
             emit(asm, [(across_lanes("max", most, vec.lanes), new)], lambda _: scores + 0, {most: new})
-            running, pointer, weight = vec.new(0), asm.gpr(row), self.weight(score, most)
+            running, pointer = vec.new(0), asm.gpr(row)
             with asm.while_(pointer, "b", scores):
-                results = [(total + weight, running), (weight, partial(asm.vmovups, pointer + 0))]
-                emit(asm, results, lambda _: pointer + 0, {total: running}, {most: new})  # type: ignore[arg-type]
+                self.weigh(pointer + 0, new, running)
                 asm.add(pointer, vec.bytes)
-            places, decay = (
-                {old: state + self.most.displacement, score: state + self.total.displacement},
-                self.weight(old, most),
+            emit(
+                asm,
+                [(across_lanes("add", total, vec.lanes), running)],
+                lambda _: scores + 0,
+                {total: running},
             )
-            stores = [
-                (fma(score, decay, across_lanes("add", total, vec.lanes)), self.total),
-                (decay, self.decay),
-            ]
-            sinks = [(value, partial(asm.vmovups, state + place.displacement)) for value, place in stores]
-            emit(asm, sinks, places.__getitem__, {total: running}, {most: new})
-            asm.vmovups(state + self.most.displacement, new)
+            self.carry_on(
+                new, running, *(state + each.displacement for each in (self.most, self.total, self.decay))
+            )
             down = mask.row_stride if mask else 0
             step(asm, (row, state, seen, mask_row), (self.pitches[1], vec.bytes, int(self.are_queries), down))
 

@@ -15,18 +15,20 @@ from typing import NamedTuple
 
 from ...isa import convert
 from ...isa.access import Count, broadcast
+from ...isa.dot import DotUnit
 from ...isa.operands import Gpr, Mem, Vec
 from ...isa.program import Program
 from ...isa.shuffle import interleave
 from ...isa.types import F32, S32
 from ..epilogue import Matrix
 from ..expr.emit import emit
-from ..expr.node import Expr, apply, fma, read, select
+from ..expr.node import Expr, read, select
 from ..nest import Cursors, Span, at_most, each_part, fork, step
 from ..tile import Term, VectorTile, Weights
 from .common import MASK, OUT, Attention, AttentionSpec, AttentionTask, K, Q, V
 
-_HEIGHT = 6
+HEIGHT = 6
+_SPARE_ROWS = 32  # that a whole square or tile may reach
 
 
 class ManyQueriesKernel(NamedTuple):
@@ -34,24 +36,26 @@ class ManyQueriesKernel(NamedTuple):
     vectors: int  # of queries, in a block
 
     def generate(self) -> Program:
-        return _Many(self.spec, self.vectors).write()
+        return ManyQueries(self.spec, self.vectors).write()
 
 
-class _Many(Attention):
-    def __init__(self, spec: AttentionSpec, vectors: int) -> None:
-        super().__init__(spec, f"{_HEIGHT}x{vectors * spec.level.vector_bytes // 4}")
-        self.row_bytes, lanes = vectors * self.vec.bytes, self.vec.lanes
-        self.offsets = range(0, self.row_bytes, self.vec.bytes)
-        self.queries, self.outputs = (
-            self.reserve((each + lanes) * self.row_bytes) for each in (spec.width, spec.value_width)
+class ManyQueries(Attention):
+    def __init__(self, spec: AttentionSpec, vectors: int, unit: DotUnit | None = None) -> None:
+        super().__init__(
+            spec, f"{unit.name if unit else 'fma'}_{vectors * spec.level.vector_bytes // 4}_queries", unit
         )
-        self.scores = self.reserve(spec.block * self.row_bytes)
+        self.row_bytes = vectors * self.vec.bytes
+        self.offsets = range(0, self.row_bytes, self.vec.bytes)
+        self.queries, self.outputs, self.scores = (
+            self.reserve((rows + _SPARE_ROWS) * self.row_bytes)
+            for rows in (spec.width, spec.value_width, spec.block)
+        )
         self.most, self.total, self.decay = (self.reserve(self.row_bytes) for _ in range(3))
 
     def write(self) -> Program:
         asm, spec, height = self.asm, self.spec, self.row_bytes // 4
         down = [spec.q.row_stride, 0, 0, spec.mask.row_stride if spec.mask else 0, 0, 0, spec.out.row_stride]
-        with self.nest.axes() as outer, asm.scope():
+        with self.unit.configured(asm), self.nest.axes() as outer, asm.scope():
             at, keys = fork(asm, outer, down), self.key_count(outer)
             left, hidden = (
                 asm.slot(self.nest.word(each))
@@ -68,8 +72,14 @@ class _Many(Attention):
 
     # Transposes
 
-    def _each_square(
-        self, first_row: Mem, matrix: Matrix, inner: Mem, width: int, move: Callable[..., None]
+    def each_square(
+        self,
+        first_row: Mem,
+        matrix: Matrix,
+        inner: Mem,
+        width: int,
+        move: Callable[..., None],
+        per_lane: int = 1,
     ) -> None:
         """`move(rows, square, columns)`, where `rows` yields the address of each row that exists."""
         asm, lanes = self.asm, self.vec.lanes
@@ -88,14 +98,15 @@ class _Many(Attention):
                             asm.advance(pointer, matrix.row_stride)
                     asm.place(done)
 
-                for count, times in ((lanes, width // lanes), (width % lanes, 1)):
+                side = lanes * per_lane
+                for count, times in ((side, width // side), (width % side, 1)):
                     if count and times:
                         with asm.loop(times):
                             move(rows(), place, count)
-                            step(asm, (column, place), (lanes * matrix.column_stride, lanes * self.row_bytes))
+                            step(asm, (column, place), (side * matrix.column_stride, lanes * self.row_bytes))
                 step(asm, (row, square, left), (lanes * matrix.row_stride, self.vec.bytes, -lanes))
 
-    def _begin(self, at: Cursors) -> None:
+    def load_queries(self, at: Cursors) -> None:
         asm, vec, q = self.asm, self.vec, self.spec.q
 
         def load(rows: Iterator[Mem], square: Gpr, columns: int) -> None:
@@ -106,11 +117,23 @@ class _Many(Attention):
                 vec.mul(value, value, scale)
                 asm.vmovups(square + index * self.row_bytes, value)
 
-        asm.comment("scale and transpose the queries")
+        scale = self.scale(at)
+        self.each_square(at[Q], q, self.queries, self.spec.width, load)
+
+    def multiply_rows(self, first: Mem, count: int | Mem, factors: list[Vec]) -> None:
+        asm, value, pointer = self.asm, self.vec.new(), self.asm.pointer(first)
+        with asm.loop(count):
+            for factor, offset in zip(factors, self.offsets, strict=True):
+                self.vec.mul(value, factor, pointer + offset)
+                asm.vmovups(pointer + offset, value)
+            asm.add(pointer, self.row_bytes)
+
+    def _begin(self, at: Cursors) -> None:
+        asm = self.asm
+        asm.comment("transpose the queries")
         with asm.scope():
-            scale = self.scale(at)
-            self._each_square(at[Q], q, self.queries, self.spec.width, load)
-            zeros, pointer = vec.new(0), asm.pointer(self.outputs)
+            self.load_queries(at)
+            zeros, pointer = self.vec.new(0), asm.pointer(self.outputs)
             with asm.loop(self.spec.value_width):
                 for offset in self.offsets:
                     asm.vmovups(pointer + offset, zeros)
@@ -127,27 +150,22 @@ class _Many(Attention):
 
         asm.comment("divide by the sums, and transpose")
         with asm.scope():
-            inverses, pointer = [vec.new() for _ in self.offsets], asm.pointer(self.outputs)
+            inverses = [vec.new() for _ in self.offsets]
             for inverse, offset in zip(inverses, self.offsets, strict=True):
                 emit(
                     asm,
                     [(self.inverse(read(offset, F32)), inverse)],
                     lambda node: self.total + int(node.value),
                 )
-            with asm.loop(self.spec.value_width):
-                for inverse, offset in zip(inverses, self.offsets, strict=True):
-                    with asm.scope():
-                        vec.mul(value := vec.new(), inverse, pointer + offset)
-                        asm.vmovups(pointer + offset, value)
-                asm.add(pointer, self.row_bytes)
-        self._each_square(at[OUT], out, self.outputs, self.spec.value_width, store)
+            self.multiply_rows(self.outputs, self.spec.value_width, inverses)
+        self.each_square(at[OUT], out, self.outputs, self.spec.value_width, store)
 
     # One block of keys
 
     def block(self, at: Cursors, keys: Mem, visible: Mem) -> None:
         asm, spec = self.asm, self.spec
         with asm.scope():
-            self._score(*self.readable(spec.k, at[K], keys, spec.width, spec.k.type is F32), keys)
+            self.score(at, keys)
         with asm.scope():
             new = [self.vec.new(self.most + offset) for offset in self.offsets]
             if spec.is_causal:
@@ -157,7 +175,7 @@ class _Many(Attention):
                 self._mask(at[MASK], keys)
             self._weigh(new, keys)
         with asm.scope():
-            self._mix(*self.readable(spec.v, at[V], keys, spec.value_width, spec.v.type is F32), keys)
+            self.mix(at, keys)
 
     def _tile(self, rows: int, a: Matrix, source: Mem, b: Mem, depth: Span) -> VectorTile:
         asm = self.asm
@@ -166,7 +184,8 @@ class _Many(Attention):
             tile.multiply(asm.gpr(source), asm.pointer(b), [Term(0, 0, range(rows))], depth, unroll=2)
         return tile
 
-    def _score(self, k: Matrix, source: Mem, keys: Mem) -> None:
+    def score(self, at: Cursors, keys: Mem) -> None:
+        k, source = self.readable(self.spec.k, at[K], keys, self.spec.width, self.spec.k.type is F32)
         asm, target = self.asm, self.nest.in_scratch(self.scores.displacement)
 
         def tile(rows: int | Count) -> None:
@@ -178,7 +197,7 @@ class _Many(Attention):
             step(asm, (source, target), (rows * k.row_stride, rows * self.row_bytes))
 
         asm.comment("scores")
-        each_part(asm, keys, [_HEIGHT, 2, 1], tile)
+        each_part(asm, keys, [HEIGHT, 2, 1], tile)
 
     def _hide(self, keys: Mem, visible: Mem) -> None:
         """Each later row sees one key more."""
@@ -218,32 +237,31 @@ class _Many(Attention):
                 step(asm, (row, scores, left), (lanes * mask.row_stride, self.vec.bytes, -lanes))
 
     def _weigh(self, new: list[Vec], keys: Mem) -> None:
-        asm, vec = self.asm, self.vec
-        score, most, total, old = (read(name, F32) for name in ("score", "most", "total", "old"))
+        asm, sums = self.asm, [self.vec.new(0) for _ in new]
         asm.comment("the running softmax")
-        scores = asm.pointer(self.scores)
-        with asm.loop(keys):
-            for own, offset in zip(new, self.offsets, strict=True):
-                emit(asm, [(apply("max", score, most), own)], lambda _, at=scores + offset: at, {most: own})  # type: ignore[misc]
-            asm.add(scores, self.row_bytes)
-        sums = [vec.new(0) for _ in new]
-        asm.lea(scores, self.scores)
-        with asm.loop(keys):
-            for own, running, offset in zip(new, sums, self.offsets, strict=True):
-                weight = self.weight(score, most)
-                results = [(total + weight, running), (weight, partial(asm.vmovups, scores + offset))]
-                emit(asm, results, lambda _, at=scores + offset: at, {total: running}, {most: own})  # type: ignore[misc,arg-type]
-            asm.add(scores, self.row_bytes)
+        with asm.scope():
+            scores, score = asm.pointer(self.scores), self.vec.new()
+            with asm.loop(keys):
+                for own, offset in zip(new, self.offsets, strict=True):
+                    self.vec.move(score, scores + offset)
+                    self.vec.max(own, score, own)  # which skips a NaN. Its weight still spoils the sum
+                asm.add(scores, self.row_bytes)
+        with asm.scope():
+            self.exponentiate(new, sums, keys)
         for own, running, offset in zip(new, sums, self.offsets, strict=True):
-            places, decay = {old: self.most + offset, score: self.total + offset}, self.weight(old, most)
-            stores = [(fma(score, decay, total), self.total), (decay, self.decay)]
-            results = [(value, partial(asm.vmovups, place + offset)) for value, place in stores]
-            emit(asm, results, places.__getitem__, {total: running}, {most: own})
-            asm.vmovups(self.most + offset, own)
+            self.carry_on(own, running, *(each + offset for each in (self.most, self.total, self.decay)))
 
-    def _mix(self, v: Matrix, source: Mem, keys: Mem) -> None:
+    def exponentiate(self, most: list[Vec], sums: list[Vec], keys: Mem) -> None:
+        asm, scores = self.asm, self.asm.pointer(self.scores)
+        with asm.loop(keys):
+            for own, running, offset in zip(most, sums, self.offsets, strict=True):
+                self.weigh(scores + offset, own, running)
+            asm.add(scores, self.row_bytes)
+
+    def mix(self, at: Cursors, keys: Mem) -> None:
         asm, vec, width = self.asm, self.vec, self.spec.value_width
-        target, tiles = self.nest.in_scratch(self.outputs.displacement), -(-width // _HEIGHT)
+        v, source = self.readable(self.spec.v, at[V], keys, width, self.spec.v.type is F32)
+        target, tiles = self.nest.in_scratch(self.outputs.displacement), -(-width // HEIGHT)
         short, taller = divmod(width, tiles)
         asm.comment("the values")
         for rows, times in ((short + 1, taller), (short, tiles - taller)):
