@@ -13,7 +13,7 @@ import numpy as np
 from ...isa.types import F16
 from ...kernels.quantized.form import Form
 
-Blocks = Any  # traced, as (..., words)
+Blocks = Any  # traced, as (words, panels, records, lanes)
 
 
 class BlockType(NamedTuple):
@@ -23,22 +23,25 @@ class BlockType(NamedTuple):
     decode: Callable[[Blocks], dict[str, Blocks]]  # the others, with "quads" for the codes
 
 
+def _shifted(dwords: Blocks, step: int, limit: int) -> Blocks:
+    """(runs, run, panels, records, lanes) with each shift below the limit, as (runs, shifts, run, ...)."""
+    return dwords[:, None] >> np.arange(0, limit, step, dtype=np.uint32).reshape(-1, 1, 1, 1, 1)
+
+
 def _dwords(blocks: Blocks, start: int, count: int) -> Blocks:
     """From that byte on. A block need not start at a multiple of four."""
-    words = blocks[..., start // 2 : start // 2 + 2 * count].astype(np.uint32)
-    return words[..., ::2] | words[..., 1::2] << 16
+    words = blocks[start // 2 : start // 2 + 2 * count].astype(np.uint32)
+    return words[::2] | words[1::2] << 16
 
 
 def _fields(dwords: Blocks, run: int, width: int) -> Blocks:
     """ggml stores a run of quads in the lowest bits of its bytes, the next in the bits above, and so on."""
-    *outer, count = dwords.shape
-    runs = dwords.reshape(*outer, count // run, 1, run) >> np.arange(0, 8, width, dtype=np.uint32)[:, None]
-    return (runs & 0x0101_0101 * (2**width - 1)).reshape(*outer, count * 8 // width)
+    runs = _shifted(dwords.reshape(-1, run, *dwords.shape[1:]), width, 8)
+    return (runs & 0x0101_0101 * (2**width - 1)).reshape(-1, *dwords.shape[1:])
 
 
 def _bytes(dwords: Blocks) -> Blocks:
-    each = (dwords[..., None] >> np.arange(0, 32, 8, dtype=np.uint32)).astype(np.int8)
-    return each.reshape(*dwords.shape[:-1], 4 * dwords.shape[-1])
+    return _shifted(dwords[:, None], 8, 32).astype(np.int8).reshape(-1, *dwords.shape[1:])
 
 
 def _q4(start: int, blocks: Blocks) -> Blocks:
@@ -46,7 +49,7 @@ def _q4(start: int, blocks: Blocks) -> Blocks:
 
 
 def _q5(start: int, blocks: Blocks) -> Blocks:
-    nibbles = _dwords(blocks, start, 1) >> np.arange(0, 32, 4, dtype=np.uint32) & 15
+    nibbles = _shifted(_dwords(blocks, start, 1)[None], 4, 32)[0, :, 0] & 15
     return _q4(start + 4, blocks) | (nibbles * 0x0020_4081 & 0x0101_0101) << 4  # a bit to each byte
 
 
@@ -54,10 +57,8 @@ def _with_six_bit_multipliers(blocks: Blocks, quads: Blocks) -> dict[str, Blocks
     packed = _dwords(blocks, 4, 3)
     planes = {"quads": quads}
     for index, name in enumerate(["multipliers", "minimum_multipliers"]):
-        own, shared = packed[..., index], packed[..., 2] >> 4 * index
-        planes[name] = _bytes(
-            np.stack([own & 0x3F3F_3F3F, shared & 0x0F0F_0F0F | own >> 2 & 0x3030_3030], -1)
-        )
+        own, shared = packed[index], packed[2] >> 4 * index
+        planes[name] = _bytes(np.stack([own & 0x3F3F_3F3F, shared & 0x0F0F_0F0F | own >> 2 & 0x3030_3030]))
     return planes
 
 

@@ -82,13 +82,8 @@ class Quantized(Encoded):
             planes.append(zeros := _per_group(zero_points, "zero_points", shape))
             zero_point = U8 if np.isin(zeros, np.arange(256)).all() else F32
         sides = (round_up(group, 8), 1) if group <= _LONGEST_GROUP else (32, ceil_div(group, 32))
-        form, packing = (
-            Form(bits, *sides, F16 if planes[0].dtype == np.float16 else F32, zero_point),
-            _late("packing"),
-        )
-        data = packing.packed(
-            form, shape[0], packing.from_codes, group, given.T, *(each.T for each in planes)
-        )
+        form = Form(bits, *sides, F16 if planes[0].dtype == np.float16 else F32, zero_point)
+        data = _late("packing").from_codes(form, group, given.T, *(each.T for each in planes))
         self._hold(form, (k, n), group, data)
 
     def _hold(self, form: Form, shape: tuple[int, int], group: int, data: Array) -> None:
@@ -110,12 +105,8 @@ class Quantized(Encoded):
             raise ValueError(
                 f"a {name} matrix is rows of {size}-byte blocks, not {raw.dtype} of shape {raw.shape}"
             )
-        blocks, packing = raw.reshape(len(raw), raw.shape[1] // size, size), _late("packing")
-        data = packing.packed(
-            form, blocks.shape[1], packing.from_blocks, name, blocks.view("<u2"), blocks.view("<f2")
-        )
-        matrix = cls.__new__(cls)
-        matrix._hold(form, (blocks.shape[1] * form.depth, len(raw)), form.depth, data)
+        matrix, shape = cls.__new__(cls), (raw.shape[1] // size * form.depth, len(raw))
+        matrix._hold(form, shape, form.depth, _late("packing").from_blocks(name, raw))
         return matrix
 
     @property

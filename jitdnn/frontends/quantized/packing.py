@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...api.layout import reorder
 from ...kernels.quantized.form import PANEL, Form
 from ...kernels.target import ceil_div
 from ...ops.quantized import plane_of
@@ -25,14 +27,16 @@ Decoder = Callable[..., Mapping[str, Any]]
 def _joined(quads: Any, width: int) -> Any:
     """Neighbouring quads of so many bits to a byte, side by side in one word."""
     count = 8 // width
-    return functools.reduce(
-        operator.or_, [quads[..., index::count] << index * width for index in range(count)]
-    )
+    return functools.reduce(operator.or_, [quads[index::count] << index * width for index in range(count)])
+
+
+def _in_lanes(source: Array) -> Array:
+    """(columns, records, rows) as (rows, panels, records, lanes), so that decoding moves whole registers."""
+    return reorder(source.transpose(2, 0, 1), f"aBc{PANEL}b").data
 
 
 @jit
 def _fill(target: Any, name: str, form: Form, decode: Decoder, *sources: Any) -> None:
-    """The decoder's planes are (columns, records, rows)."""
     planes = decode(*sources, form=form)
     if name == "low":
         values = planes["quads"] if form.bits == 8 else _joined(planes["quads"] & 0x0F0F_0F0F, 4)
@@ -40,30 +44,41 @@ def _fill(target: Any, name: str, form: Form, decode: Decoder, *sources: Any) ->
         values = (
             _joined(planes["quads"] >> 4 & 0x0303_0303, form.bits - 4) if name == "high" else planes[name]
         )
-    whole, rest = divmod(len(values), PANEL)
-    by_column = target.transpose(0, 3, 1, 2)
-    by_column[:whole] = values[: whole * PANEL].reshape(whole, PANEL, *values.shape[1:])
-    by_column[whole:, :rest] = values[whole * PANEL :]
+    target[...] = values.transpose(1, 2, 0, 3)
 
 
-def packed(form: Form, records: int, decode: Decoder, how: object, *sources: Array) -> Array:
-    """As (panels, records, bytes). The decoder gets `how` and the sources, with a row for each column."""
-    shape = ceil_div(len(sources[0]), PANEL), records, form.record_bytes
-    data = aligned_zeros(shape[0] * records * shape[2], may_round_up=False).reshape(shape)
+def _packed(
+    form: Form, columns: int, records: int, decode: Decoder, sources: Callable[[slice], Sequence[Any]]
+) -> Array:
+    """As (panels, records, bytes). `sources` gives the decoder's arguments for some columns."""
+    shape = ceil_div(columns, PANEL), records, form.record_bytes
+    data = aligned_zeros(math.prod(shape), may_round_up=False).reshape(shape)
     panels = max(1, _CHUNK_BYTES // (records * shape[2] or 1))
     for first in range(0, shape[0] * (records > 0), panels):
-        own = [source[first * PANEL : (first + panels) * PANEL] for source in sources]
+        own = sources(slice(first * PANEL, (first + panels) * PANEL))
         for name in form.planes:
-            _fill(plane_of(data[first : first + panels], form, name), name, form, decode, how, *own)
+            _fill(plane_of(data[first : first + panels], form, name), name, form, decode, *own)
     return data
 
 
-def from_blocks(name: str, words: Any, halves: Any, form: Form) -> Mapping[str, Any]:
+def _decode_blocks(name: str, words: Any, halves: Any, form: Form) -> Mapping[str, Any]:
     kind = BLOCK_TYPES[name]
-    planes = kind.decode(words) | {plane: halves[..., at : at + 1] for plane, at in kind.halves.items()}
+    planes = kind.decode(words) | {plane: halves[at : at + 1] for plane, at in kind.halves.items()}
     if form.has_multipliers and form.has_minimums:  # which those types subtract
         planes["minimums"] = -planes["minimums"]
     return planes
+
+
+def from_blocks(name: str, raw: Array) -> Array:
+    """`raw` has a row of GGUF's blocks for each column."""
+    form, size, *_ = BLOCK_TYPES[name]
+    blocks = raw.reshape(len(raw), raw.shape[1] // size, size)
+
+    def sources(columns: slice) -> Sequence[Any]:
+        halves = _in_lanes(blocks[columns].view("<f2"))
+        return name, halves.view("<u2"), halves
+
+    return _packed(form, len(raw), blocks.shape[1], _decode_blocks, sources)
 
 
 def in_groups(x: Any, group: int, depth: int) -> Any:
@@ -75,11 +90,23 @@ def in_groups(x: Any, group: int, depth: int) -> Any:
     return np.pad(x, [*none, (0, 0), (0, depth - group)]) if depth > group else x
 
 
-def from_codes(group: int, codes: Any, scales: Any, *zero_points: Any, form: Form) -> Mapping[str, Any]:
-    each = in_groups(codes, group, form.depth).astype(np.uint32)
-    quads = functools.reduce(operator.or_, [each[..., byte::4] << 8 * byte for byte in range(4)])
-    planes = [quads, *(each[..., None] for each in (scales, *zero_points))]
-    return dict(zip(("quads", "scales", "zero_points"), planes, strict=False))
+_in_groups = jit(in_groups)
+
+
+def _decode_codes(codes: Any, *factors: Any, form: Form) -> Mapping[str, Any]:
+    each = codes.astype(np.uint32)
+    quads = functools.reduce(operator.or_, [each[byte::4] << 8 * byte for byte in range(4)])
+    return dict(zip(("quads", "scales", "zero_points"), [quads, *factors], strict=False))
+
+
+def from_codes(form: Form, group: int, codes: Array, *factors: Array) -> Array:
+    """Each has a row for each column. The factors are the scales, and perhaps the zero points."""
+
+    def sources(columns: slice) -> Sequence[Any]:
+        padded = _in_groups(codes[columns], group, form.depth)
+        return [_in_lanes(padded), *(_in_lanes(each[columns, :, None]) for each in factors)]
+
+    return _packed(form, len(codes), factors[0].shape[1], _decode_codes, sources)
 
 
 @jit
