@@ -113,7 +113,8 @@ class AttentionOp(Op):
         most_rows = 6 if level.evex else 2
         if queries == 1:  # the heads of a group are the rows
             group, within = axes.pop()
-            rows = max(count for count in range(1, most_rows + 1) if group % count == 0)
+            for_a_thread = max(group * math.prod(axis.length for axis in axes) // context.threads, 1)
+            rows = max(count for count in range(1, min(most_rows, for_a_thread) + 1) if group % count == 0)
             axes.append(Axis(group // rows, tuple(rows * stride for stride in within)))
             strides[0][0], strides[3][0], strides[4][0] = within[0], within[3], within[-1]
         else:

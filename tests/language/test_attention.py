@@ -156,3 +156,12 @@ def test_rms_norm(isa):
     assert jd.rms_norm(np.zeros(3, np.float16), isa=isa).tolist() == [0, 0, 0]
     with pytest.raises(ValueError, match="weight has shape"):
         jd.rms_norm(x, weight)
+
+
+@pytest.mark.parametrize("heads", [2, 4, 6])
+@pytest.mark.parametrize("width", [24, 64, 256])
+def test_threads_share_the_heads_of_one_group_and_give_the_same_bits(heads, width):
+    rng = np.random.default_rng(0)
+    q, k = rng.standard_normal((heads, 1, width), "f4"), rng.standard_normal((1, 9000, width), "f4")
+    assert jd.plan(jd.attention, q, k, k, threads=2).threads == 2
+    assert np.array_equal(jd.attention(q, k, k, threads=2), jd.attention(q, k, k, threads=1))
