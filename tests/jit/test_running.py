@@ -71,6 +71,7 @@ def test_a_long_program_is_cut_into_parts_with_the_same_result(monkeypatch):
 def test_ctrl_c_stops_a_call_that_would_take_minutes(work):
     snippet = f"""
         import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         compiled, x = jd.jit(lambda x: (np.copyto(x[-1, -1:], 2), {work}, x.fill(0))[1]), ones(6000, 6000)
         jd.plan(compiled, x)
 
