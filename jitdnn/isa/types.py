@@ -1,5 +1,7 @@
 """The element types that generated code reads and writes."""
 
+from __future__ import annotations
+
 import math
 import struct
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ class Type:
     numpy_name: str
     size: int
     limits: tuple[int, int] | None = None  # least and greatest value of an integer type
+    part: Type | None = None  # of a complex type, which is a real part and then an imaginary one
 
     @property
     def integer(self) -> bool:
@@ -39,14 +42,17 @@ S8, S16, S32, S64 = (
     for bits in (8, 16, 32, 64)
 )
 U8, U16, U32, U64 = (Type(f"u{bits}", f"uint{bits}", bits // 8, (0, 2**bits - 1)) for bits in (8, 16, 32, 64))
+C64, C128 = Type("c64", "complex64", 8, part=F32), Type("c128", "complex128", 16, part=F64)
 BOOL = Type("bool", "bool", 1)
 POSITION = Type("position", "uint8", 1)  # of a buffer with no memory: each element is its own offset
 
 TYPES = (F64, F32, F16, BF16, S32, S8, U8)  # that primitives take; the others are for expressions
+WIDE_TYPES = (S16, S32, S64, C64, C128)  # that only a dense matrix product multiplies
 SIGNED = {element.size: element for element in (S8, S16, S32, S64)}
 UNSIGNED = {element.size: element for element in (U8, U16, U32, U64)}
 
 BY_NUMPY_NAME = {each.numpy_name: each for each in (*TYPES, *SIGNED.values(), *UNSIGNED.values(), BOOL)}
+COMPLEX_BY_NUMPY_NAME = {each.numpy_name: each for each in (C64, C128)}
 
 FRACTION_BITS = {F64: 52, F32: 23, F16: 10, BF16: 7}
 EXPONENT_BIAS = {F64: 1023, F32: 127, F16: 15, BF16: 127}
