@@ -77,7 +77,7 @@ def _value(node: Node, operands: list[Array], arrays: Mapping[Hashable, Array], 
             return (np.rint, np.floor, np.ceil, np.trunc)[node.value % 4](operands[0])
     if op in _ON_THE_BITS or (op in ("neg", "abs") and not node.type.integer):
         return _on_the_bits(node, operands)
-    if node.operands[0].type.integer or node.operands[0].type is BOOL:
+    if node.operands[0].type.integer or node.operands[0].type is BOOL or dtype.kind == "c":
         return _FUNCTIONS[op](*operands)
     wide = [operand.astype(np.float64) for operand in operands]
     if op in ("fma", "fma_to_odd") and (op, node.type) != ("fma", F64):
