@@ -53,6 +53,7 @@ vpmaxub          v{k}, v, v/m                      RVM   VL.66.0F.W0 DE         
 vpmaxuw          v{k}, v, v/m                      RVM   VL.66.0F38.W0 3E           avx/avx2  avx512bw
 vpmaxud          v{k}, v, v/m/b32                  RVM   VL.66.0F38.W0 3F           avx/avx2  avx512f
 vpmaxuq          v{k}, v, v/m/b64                  RVM   VL.66.0F38.W1 3F           -         avx512f
+vpsignb          v, v, v/m                         RVM   VL.66.0F38.W0 08           avx/avx2  -
 vpabsb           v{k}, v/m                         RM    VL.66.0F38.W0 1C           avx/avx2  avx512bw
 vpabsw           v{k}, v/m                         RM    VL.66.0F38.W0 1D           avx/avx2  avx512bw
 vpabsd           v{k}, v/m/b32                     RM    VL.66.0F38.W0 1E           avx/avx2  avx512f
