@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..isa.dot import DotUnit, TileUnit, widening_unit
+from ..isa.levels import AMX, Level
 from ..isa.types import F32, S8, Type
 from ..kernels.epilogue import Epilogue, Matrix
-from ..kernels.partition import partition
-from ..kernels.quantized.code import QuantizedKernel
 from ..kernels.quantized.form import PANEL, Form
+from ..kernels.quantized.many import ByPanels
+from ..kernels.quantized.planner import byte_unit, choose, cut, has_panels
 from ..kernels.spec import Launch
-from ..kernels.target import ceil_div
 from ..reference.cast import Array, numpy_type
 from ..reference.quantized import decoded
 from .op import OUT, Context, Layout, Lowering, Shape
+from .precision import Precision, Size
 from .product import ProductOp
 
-_BYTES_PER_CYCLE = 6  # from memory, where a model's weights are
 _REFERENCE_COLUMNS = 1024  # decoded at a time
 
 
@@ -41,8 +42,7 @@ def plane_of(data: Array, form: Form, name: str) -> Array:
 class QuantizedOp(ProductOp):
     """A is contiguous, as (rows, groups, group), and padded as B is. It has a scale and a sum for each group.
 
-    Only bytes need the scales. The sums are of A's values if B has offsets. Otherwise only bytes need them,
-    as int32, times minus B's zero point.
+    Only bytes need the scales. Floats need the sums only where B has minimums, and the rows are few.
     """
 
     operands = ("a", "a_scales", "a_sums", "b")
@@ -71,47 +71,38 @@ class QuantizedOp(ProductOp):
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
         (a, _, _, b, *arrays), (m, n), level = inputs, out.shape, context.level
         *sides, result = (Matrix(each.type, *each.strides_as(out.shape)) for each in (*arrays, out))
-        heights: Shape
-        if m == 1:  # several panels at once are several streams, which memory serves faster than one
-            heights, vectors = (1,), 4 if level.evex else 2
-        else:
-            heights, vectors = ((6, 2, 1), 2) if level.evex else ((4, 1), 1)
-        epilogue = Epilogue(self.epilogue, tuple(sides), result)
-        kernel = QuantizedKernel(level, self.form, b.shape[1], n, a.type is S8, heights, vectors, epilogue)
-        k, tile_bytes = b.shape[1] * self.form.depth, kernel.width // PANEL * math.prod(b.shape[1:])
-        per_cycle = level.vector_bytes * (0.3 if not kernel.is_int8 else 1.2 if kernel.has_vnni else 0.6)
-
-        def cycles(box: Sequence[int]) -> float:
-            rows, tiles = min(box[0] * heights[0], m), box[1]
-            return tiles * (tile_bytes / _BYTES_PER_CYCLE + rows * k * kernel.width / per_cycle)
-
-        # A task's rows of A stay in L2.
-        most_rows = max(context.target.l2 // 2 // (k * a.type.size) // heights[0], 1) * heights[0]
-
-        def tasks(row_tiles: range, tiles: range) -> Iterator[list[int]]:
-            end, column = min(row_tiles.stop * heights[0], m), tiles.start * kernel.width
-            for row in range(row_tiles.start * heights[0], end, most_rows):
-                starts = [row * stride for stride in kernel.row_strides] + [tiles.start * tile_bytes]
-                for each in (*arrays, out):
-                    down, across = each.strides_as(out.shape)
-                    starts.append(row * down + column * across)
-                yield [*starts, min(most_rows, end - row), min(tiles.stop * kernel.width, n) - column]
-
-        counts = ceil_div(m, heights[0]), ceil_div(n, kernel.width)
-        shares = [
-            [task for box in share for task in tasks(*box)]
-            for share in partition(counts, context.threads, cycles)
-        ]
+        epilogue, k = Epilogue(self.epilogue, tuple(sides), result), b.shape[1] * self.form.depth
+        permitted = Precision() if a.type is F32 else self.precision  # A has been rounded if it is to be
+        unit = dot_unit(level, permitted, self.form, a.type, Size(m, k, n))
+        kernel = choose(unit, self.form, m, b.shape[1], n, epilogue, context.target)
+        shares, cycles = cut(kernel, m, context.target, context.threads)
 
         def notes() -> Iterator[str]:
             yield f"problem: {m}x{k}:{k}x{n}, with {self.form.bits}-bit codes in groups of {self.form.group}"
-            yield f"b: decoded in registers, once for each tile of {heights[0]} rows"
+            yield f"unit: {unit}"
+            if isinstance(kernel, ByPanels):
+                yield f"b: decoded by panels of {kernel.block * self.form.depth}x{kernel.width}, for the tile"
+            else:
+                yield f"b: decoded in registers, once for each tile of {kernel.heights[0]} rows"
             if kernel.is_int8:
-                instruction = "vpdpbusd" if kernel.has_vnni else "vpmaddubsw"
-                yield f"a: rounded to 8 bits for {instruction}, with a scale for each group"
+                yield "a: rounded to 8 bits, with a scale for each group"
             else:
                 yield 'not the integer dot unit: it would round a to 8 bits: fpmath="int8" permits that'
+                yield from self.precision.passed_over(level, a.type, F32) if has_panels(self.form, m) else ()
             if self.fused:
                 yield f"fused: {self.fused}"
 
-        return Lowering([Launch(kernel, shares, (*self.names(len(inputs)), OUT), cycles(counts))], notes)
+        return Lowering([Launch(kernel, shares, (*self.names(len(inputs)), OUT), cycles)], notes)
+
+
+def dot_unit(level: Level, precision: Precision, form: Form, a: Type, size: Size) -> DotUnit:
+    """For rows of this type. Floats must then be converted to the unit's `a_type`."""
+    if a is S8:
+        return byte_unit(level, form, size.m)
+    if not has_panels(form, size.m):
+        return widening_unit(level, F32, F32)
+    # Without float16 tiles, as no vector unit could take the rows that they leave over.
+    unit = precision.unit(AMX if level.includes(AMX) else level, a, F32, size)
+    if isinstance(unit, TileUnit):
+        unit = replace(unit, a_bytes=math.gcd(2 * form.depth, unit.a_bytes))
+    return replace(unit, level=level)

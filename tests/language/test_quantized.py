@@ -10,7 +10,12 @@ import pytest
 import jitdnn as jd
 from jitdnn.frontends.quantized.gguf import BLOCK_TYPES
 from tests.jit.checking import check, normal
+from tests.levels import level_parameters
 from tests.memory import guarded
+
+
+def level_case(level, *others):
+    return pytest.param(level, *others, marks=level_parameters([level])[0].marks, id=others[1])
 
 
 def tensor(name, rows, blocks=2):
@@ -24,7 +29,7 @@ def tensor(name, rows, blocks=2):
 
 def check_products(q, isa):
     weights = np.asarray(q).astype(float)
-    for rows in (1, 9):
+    for rows in (1, 7, 15):
         a = normal(rows, q.shape[0])
         bound = abs(a) @ abs(weights)
         assert (abs(jd.matmul(guarded(a), q, isa=isa) - a @ weights) <= 1e-5 * bound).all()
@@ -65,6 +70,37 @@ def test_codes_and_scales(k, group, zeros, bits, width_isa, rng):
     offsets = np.float32(2 ** (bits - 1)) if zeros is None else points.repeat(group, 0)[:k].astype("f4")
     assert np.array_equal(np.asarray(q), scales.repeat(group, 0)[:k] * (codes.astype("f4") - offsets))
     check_products(q, width_isa)
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q4_K", "Q8_0"])
+def test_many_rows_over_several_blocks(name, width_isa, small_caches):
+    q, a = jd.Quantized.from_gguf(tensor(name, 200, 5)), normal(300, 5 * BLOCK_TYPES[name].form.depth)
+    weights, bias = np.asarray(q).astype(float), normal(200)
+    for mode, tolerance in (("strict", 1e-5), ("int8", 2e-2)):
+        got = jd.matmul(guarded(a), q, bias=bias, fpmath=mode, isa=width_isa)
+        assert (abs(got - a @ weights - bias) <= tolerance * (abs(a) @ abs(weights) + abs(bias))).all()
+    assert "decoded by panels" in jd.plan(jd.matmul, a, q, isa=width_isa).explain()
+
+
+@pytest.mark.parametrize("name", ["Q4_0", "Q5_1", "Q6_K"])
+@pytest.mark.parametrize(
+    ("isa", "options", "instruction", "tolerance"),
+    [
+        level_case("amx", {"fpmath": "int8"}, "tdpbsud", 1e-5),
+        level_case("amx", {"fpmath": "bf16"}, "tdpbf16ps", 2**-8),
+        level_case("avx512_bf16", {"fpmath": "bf16"}, "vdpbf16ps", 2**-8),
+        level_case("avx512_fp16", {"fpmath": "f16", "accumulation": "relaxed"}, "vfmadd231ph", 2**-8),
+    ],
+    indirect=["isa"],
+)
+def test_the_narrow_units(name, isa, options, instruction, tolerance, rng):
+    """These rows need no rounding, and have no negative byte, which Bochs would misread."""
+    q = jd.Quantized.from_gguf(tensor(name, 37))
+    a, weights = rng.integers(0, 128, (55, q.shape[0])).astype("f4"), np.asarray(q).astype(float)
+    a[:, ::16] = 127
+    got = jd.matmul(guarded(a / 128), q, isa=isa, **options) * 128
+    assert (abs(got - a @ weights) <= tolerance * a @ abs(weights)).all()
+    assert instruction in jd.plan(jd.matmul, a, q, isa=isa, **options).asm()
 
 
 def test_the_reference():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,12 @@ from ...api.options import Options
 from ...api.postops import post_arguments
 from ...isa.types import F32, F64
 from ...kernels.quantized.form import PANEL
+from ...kernels.quantized.planner import has_panels
 from ...ops.matmul import MatmulOp
 from ...ops.plan import Plan
-from ...ops.precision import Precision
+from ...ops.precision import Precision, Size
 from ...ops.product import Shapes
-from ...ops.quantized import QuantizedOp
+from ...ops.quantized import QuantizedOp, dot_unit
 from ...ops.run import Call
 from ...reference.cast import numpy_type, type_of
 from ...reference.quantized import decoded
@@ -55,22 +56,21 @@ def columns(q: Quantized, places: Any) -> Any:
     return weights[..., : q._group].reshape(len(places), records * q._group)[:, : q.shape[0]].T
 
 
-def _activations(rows: Any, q: Quantized, is_int8: bool) -> list[Any]:
+def _activations(rows: Any, q: Quantized, precision: Precision) -> list[Any]:
     """The first operands of a `QuantizedOp`."""
     form, records = q._form, q._data.layout.shape[1]
     a = in_groups(rows.astype(np.float32), q._group, form.depth).reshape(
         len(rows), records * form.groups, form.group
     )
-    if not is_int8:
-        return [a := np.ascontiguousarray(a, like=a), a, a.sum(-1) if form.has_minimums else a]
+    if precision.fpmath not in ("int8", "any"):
+        size = Size(len(rows), records * form.depth, q.shape[1])
+        unit = dot_unit(current().level, precision, form, type_of(rows.dtype), size)
+        a = np.ascontiguousarray(a.astype(numpy_type(unit.a_type)), like=a)
+        return [a, a, a.sum(-1) if form.has_minimums and not has_panels(form, len(rows)) else a]
     scales = np.abs(a).max(-1) * np.float32(1 / 127)
     codes = np.rint(a / np.where(scales > 0, scales, 1)[..., None])
     whole = np.clip(codes, -127, 127).astype(np.int32)  # a subnormal scale is rough
-    sums = whole.sum(-1, dtype=np.int32)
-    if isinstance(form.zero_point, int) and not form.has_offsets:
-        sums = sums * -form.zero_point
-    else:
-        sums = sums.astype(np.float32) * scales
+    sums = whole.sum(-1, dtype=np.int32).astype(np.float32) * scales
     return [np.ascontiguousarray(each, like=a) for each in (whole.astype(np.int8), scales, sums)]
 
 
@@ -95,8 +95,8 @@ def product(q: Quantized, options: Options, a: Any, out: Any, post_args: Any) ->
             )
         )
     else:
-        operands = _activations(a.reshape(flat[0], q.shape[0]), q, precision.fpmath in ("int8", "any"))
-        op = QuantizedOp(*fields, q._form, q.shape[1])
+        operands = _activations(a.reshape(flat[0], q.shape[0]), q, precision)
+        op = replace(QuantizedOp(*fields, q._form, q.shape[1]), precision=precision)
         sums = primitive(Call(op, [*operands, q._data, *sides], None, options.level, 1))
     return sums.reshape(shape) if result is None else assign(lift(result), sums.reshape(shape))
 

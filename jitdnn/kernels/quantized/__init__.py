@@ -1,1 +1,1 @@
-"""Products with quantised weights, which are decoded in registers."""
+"""Products with quantised weights: decoded in registers for a few rows, and by panels for many."""

@@ -18,7 +18,7 @@ A quad is four neighbouring codes of a column, one to a byte, as the integer dot
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import NamedTuple
 
 from ...isa.types import S8, U32, Type
@@ -56,7 +56,8 @@ class Form:
         """Whether a column adds a multiple of the sum of A's group that is its own."""
         return self.has_minimums or isinstance(self.zero_point, Type)
 
-    @cached_property
+    @property
+    @cache  # noqa: B019
     def planes(self) -> dict[str, Plane]:
         zero_type = self.zero_point if isinstance(self.zero_point, Type) else None
         wanted = {
