@@ -1,7 +1,7 @@
 """Checks `post_ops` and the arrays that go with them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import NamedTuple
 
@@ -65,7 +65,9 @@ def _number(value: object) -> float:
     return math.nan if array.ndim else float(array) + 0.0
 
 
-def post_arguments(chain: Sequence[PostOp], post_args: object) -> list[Array]:
+def post_arguments(
+    chain: Sequence[PostOp], post_args: object, read: Callable[[object, str], Array] = as_real
+) -> list[Array]:
     if post_args is None:
         post_args = ()
     if not isinstance(post_args, list | tuple):
@@ -73,7 +75,7 @@ def post_arguments(chain: Sequence[PostOp], post_args: object) -> list[Array]:
     wanted = sum([op.name in ("add", "mul") for op in chain])
     if len(post_args) != wanted:
         raise ValueError(f"post_args has {len(post_args)} arrays, but post_ops has {wanted} 'add' or 'mul'")
-    return [as_real(value, f"post_args[{index}]") for index, value in enumerate(post_args)]
+    return [read(value, f"post_args[{index}]") for index, value in enumerate(post_args)]
 
 
 def loadable(array: Array, lanes: Type, what: str) -> Array:

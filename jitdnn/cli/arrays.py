@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 SIGNIFICAND_BITS = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
+SIGNIFICAND_BITS |= {"complex128": 53, "complex64": 24}
 
 _CHUNK = 1 << 18  # elements compared at a time, which bounds the temporaries
 
@@ -44,6 +45,7 @@ class Operand:
     bound: float = 2.0
     view: Callable[[Array], Any] = np.asarray  # from the C-contiguous array to what the function is given
     is_written: bool = False
+    integer_bits: int = 8
 
     @property
     def size(self) -> int:
@@ -59,10 +61,14 @@ class Operand:
         return self.view(np.ndarray(self.shape, self.dtype, pages))
 
     def sample(self, rng: np.random.Generator) -> Any:
-        """Random values; any 8-bit ones, for an integer type."""
+        """Random values; for an integer type, any of `integer_bits` bits."""
         if self.dtype.kind in "iu":
-            low = 0 if self.dtype.kind == "u" else -128
-            return self.view(rng.integers(low, low + 256, self.shape, self.dtype))
+            span = 2**self.integer_bits
+            low = 0 if self.dtype.kind == "u" else -span // 2
+            return self.view(rng.integers(low, low + span, self.shape, self.dtype))
+        if self.dtype.kind == "c":
+            parts = replace(self, shape=(*self.shape, 2), dtype=np.finfo(self.dtype).dtype, view=np.asarray)
+            return self.view(parts.sample(rng).view(self.dtype)[..., 0])
         steps = rng.integers(-(2**self.bits), 2**self.bits, self.shape, np.int32, endpoint=True)
         values = np.empty(self.shape, self.dtype)
         np.multiply(steps, self.bound / 2**self.bits, out=values, casting="unsafe")
@@ -81,8 +87,14 @@ def mismatch(result: Array, expected: Array, tolerance: Tolerance) -> str | None
     count, first = 0, 0
     flat = result.reshape(-1), expected.reshape(-1)
     for start in range(0, expected.size, _CHUNK):
-        got, wanted = (values[start : start + _CHUNK].astype(np.float64) for values in flat)
-        wrong = ~np.isclose(got, wanted, tolerance.relative, tolerance.absolute, equal_nan=True)
+        got, wanted = (values[start : start + _CHUNK] for values in flat)
+        if expected.dtype.kind in "iu" and tolerance == Tolerance():  # float64 would lose an int64's low bits
+            wrong = got != wanted
+        else:
+            got, wanted = (
+                each.astype(complex if each.dtype.kind == "c" else float) for each in (got, wanted)
+            )
+            wrong = ~np.isclose(got, wanted, tolerance.relative, tolerance.absolute, equal_nan=True)
         if count == 0:
             first = start + int(wrong.argmax())
         count += int(wrong.sum())

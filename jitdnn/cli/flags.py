@@ -18,7 +18,11 @@ _NUMPY_NAMES = {
     "f32": "float32",
     "f16": "float16",
     "bf16": "bfloat16",
+    "c128": "complex128",
+    "c64": "complex64",
+    "s64": "int64",
     "s32": "int32",
+    "s16": "int16",
     "s8": "int8",
     "u8": "uint8",
 }

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .._late import load_bfloat16
-from ..isa.types import BF16, BY_NUMPY_NAME, Type
+from ..isa.types import BF16, BY_NUMPY_NAME, COMPLEX_BY_NUMPY_NAME, Type
 
 Array = npt.NDArray[Any]
 
@@ -21,7 +21,7 @@ def numpy_type(element: Type) -> np.dtype[Any]:
 
 @cache
 def type_of(dtype: np.dtype[Any]) -> Type:
-    return BY_NUMPY_NAME[dtype.name]
+    return (COMPLEX_BY_NUMPY_NAME if dtype.kind == "c" else BY_NUMPY_NAME)[dtype.name]
 
 
 def fraction_bits(dtype: np.dtype[Any]) -> int:
@@ -39,8 +39,9 @@ def bits_of(x: Array) -> Array:
 def cast(x: Array, dtype: np.dtype[Any]) -> Array:
     if x.dtype == dtype:
         return x.copy()
-    if "b" in (dtype.kind, x.dtype.kind):
-        return x.astype(dtype)
+    if "b" in (dtype.kind, x.dtype.kind) or dtype.kind == "c":
+        with np.errstate(all="ignore"):
+            return x.astype(dtype)
     if is_integer(x.dtype) and is_integer(dtype):
         own, other = np.iinfo(x.dtype), np.iinfo(dtype)
         return np.asarray(np.clip(x, max(own.min, other.min), min(own.max, other.max))).astype(dtype)
