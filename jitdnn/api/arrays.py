@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ..isa.types import BF16, TYPES, Type
+from ..isa.types import BF16, C64, C128, F64, MATMUL_TYPES, S64, TYPES, Type
 from ..ops.op import Shape
 from ..ops.run import Call, overlap
 from ..reference.cast import cast, numpy_type
@@ -22,7 +22,7 @@ from .csr import is_sparse
 
 Array = npt.NDArray[Any]
 
-_BY_SCALAR_NAME = {element.numpy_name: element for element in TYPES}
+_BY_SCALAR_NAME = {element.numpy_name: element for element in MATMUL_TYPES} | {"longlong": S64}
 _SEQUENCES, _NUMBERS = (list, tuple, deque), (int, float, np.generic)
 
 
@@ -78,13 +78,18 @@ def new_array(shape: Shape, dtype: np.dtype[Any], like: Array) -> Array:
     )
 
 
-def known_type(dtype: np.dtype[Any]) -> Type | None:
-    return _BY_SCALAR_NAME.get(dtype.type.__name__)
+def known_type(dtype: np.dtype[Any], types: Sequence[Type] = TYPES) -> Type | None:
+    element = _BY_SCALAR_NAME.get(dtype.type.__name__)
+    return element if element in types else None
 
 
-def element_type(dtype: np.dtype[Any], what: str) -> Type:
-    if (element := known_type(dtype)) is None:
-        names = ", ".join(_BY_SCALAR_NAME)
+def _names(types: Sequence[Type]) -> str:
+    return ", ".join(element.numpy_name for element in types)
+
+
+def element_type(dtype: np.dtype[Any], what: str, types: Sequence[Type] = TYPES) -> Type:
+    if (element := known_type(dtype, types)) is None:
+        names = _names(types)
         raise TypeError(f"{what} has type {dtype}: cast it to one of {names}, as with .astype(np.float32)")
     return element
 
@@ -94,10 +99,10 @@ def as_dtype(dtype: npt.DTypeLike | None) -> np.dtype[Any]:
     return numpy_type(BF16) if isinstance(dtype, str) and dtype in ("bfloat16", "bf16") else np.dtype(dtype)
 
 
-def named_type(dtype: npt.DTypeLike | None) -> Type:
+def named_type(dtype: npt.DTypeLike | None, types: Sequence[Type] = TYPES) -> Type:
     """The type that a `dtype=` argument stands for."""
-    if (element := known_type(wanted := as_dtype(dtype))) is None:
-        raise TypeError(f"dtype must be one of {', '.join(_BY_SCALAR_NAME)}, not {wanted}")
+    if (element := known_type(wanted := as_dtype(dtype), types)) is None:
+        raise TypeError(f"dtype must be one of {_names(types)}, not {wanted}")
     return element
 
 
@@ -182,16 +187,21 @@ def as_array(value: object) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-def as_real(value: object, what: str) -> Array:
+def as_numbers(value: object, what: str, kinds: str = "biufc") -> Array:
     try:
         array = as_array(value)
     except ValueError as error:
         raise ValueError(f"{what} is not an array: {error}") from None
-    if array.dtype.kind not in "biuf" and known_type(array.dtype) is None:
+    if array.dtype.kind not in kinds and known_type(array.dtype) is None:
+        wanted = "numbers" if "c" in kinds else "real numbers"
         raise TypeError(
-            f"{what} has type {array.dtype}, but must hold real numbers: cast it with .astype(np.float32)"
+            f"{what} has type {array.dtype}, but must hold {wanted}: cast it with .astype(np.float32)"
         )
     return array
+
+
+def as_real(value: object, what: str) -> Array:
+    return as_numbers(value, what, "biuf")
 
 
 def converted(array: Array, element: Type, what: str) -> Array:
@@ -207,12 +217,18 @@ def converted(array: Array, element: Type, what: str) -> Array:
     return result
 
 
-def as_operand(value: object, what: str, other: Type) -> Array:
-    """An array of a supported type; of type `other` if `value` has none of its own."""
-    if type(value) is np.ndarray and value.dtype.isnative and known_type(value.dtype):
+def as_operand(value: object, what: str, other: Type, types: Sequence[Type] = TYPES) -> Array:
+    """An array of one of the `types`; of type `other` if `value` has none of its own."""
+    if type(value) is np.ndarray and value.dtype.isnative and known_type(value.dtype, types):
         return value
-    array = converted(as_real(value, what), other, what) if is_untyped(value) else as_array(value)
-    element_type(array.dtype, what)
+    if is_untyped(value):
+        array = as_numbers(value, what) if C64 in types else as_real(value, what)
+        if array.dtype.kind == "c" and not other.part:
+            other = C128 if other is F64 or other.integer else C64
+        array = converted(array, other, what)
+    else:
+        array = as_array(value)
+    element_type(array.dtype, what, types)
     return array
 
 
@@ -241,10 +257,10 @@ def check_out_shape(out: Array, shape: Shape) -> None:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
 
 
-def result_type(out: Array | None, dtype: Type | None, default: Type) -> Type:
+def result_type(out: Array | None, dtype: Type | None, default: Type, types: Sequence[Type] = TYPES) -> Type:
     if out is None:
         return dtype or default
-    element = element_type(out.dtype, "out")
+    element = element_type(out.dtype, "out", types)
     if dtype and dtype is not element:
         raise ValueError(f"dtype is {dtype.numpy_name}, but out has type {element.numpy_name}")
     return element

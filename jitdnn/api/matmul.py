@@ -44,7 +44,8 @@ def matmul(
     """`post_ops(scale * ((a - zero_point) @ b) + bias)`, with the shapes of `np.matmul`.
 
     Either operand may be a scipy.sparse array or matrix, or a `CSR`. The result is dense.
-    `b` may be a `Quantized`.
+    `b` may be a `Quantized`. With an int16, int32, int64 or complex operand, the result has numpy's type,
+    and integers wrap around.
 
     out: receives the result, and is returned. It may overlap an input.
     post_args: one array for each "add" or "mul" in `post_ops`, broadcast against the result.
@@ -96,6 +97,8 @@ class Matmul(Primitive):
         with late_import:
             from .binding.matmul import MatmulConstants
 
-        options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
+        options = Options.parse(
+            dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads, may_be_wide=True
+        )
         constants = MatmulConstants(options.detached(), a, b)
         self._prepare(constants.bind, constants.arguments, options.most_threads)

@@ -8,10 +8,10 @@ import numpy as np
 import numpy.typing as npt
 
 from ..isa.levels import Level
-from ..isa.types import S32, Type
+from ..isa.types import MATMUL_TYPES, S32, TYPES, Type
 from ..ops.machine import machine
 from ..ops.precision import Precision
-from .arrays import Array, as_real, converted, named_type
+from .arrays import Array, as_numbers, as_real, converted, named_type
 from .cpu import level_for, positive_threads
 from .postops import PostOp, parse_post_ops
 
@@ -44,11 +44,15 @@ class Options(NamedTuple):
         accumulation: object,
         isa: object,
         threads: object,
+        *,
+        may_be_wide: bool = False,
     ) -> Options:
+        """If the operands `may_be_wide` and turn out not to be, `real` finishes the checks."""
+        read = as_numbers if may_be_wide else as_real
         return cls(
-            None if dtype is None else named_type(dtype),
-            None if bias is None else as_real(bias, "bias"),
-            None if scale is None else as_real(scale, "scale"),
+            None if dtype is None else named_type(dtype, MATMUL_TYPES if may_be_wide else TYPES),
+            None if bias is None else read(bias, "bias"),
+            None if scale is None else read(scale, "scale"),
             None if zero_point is None else _zero_point(zero_point),
             parse_post_ops(post_ops),
             parse_precision(fpmath, accumulation),
@@ -56,6 +60,15 @@ class Options(NamedTuple):
             None if threads is None else positive_threads(threads),
             (fpmath, accumulation, isa),
         )
+
+    def real(self) -> Options:
+        """Refuses what only suits a product of wide integers or of complex numbers."""
+        if self.dtype and self.dtype not in TYPES:
+            named_type(self.dtype.numpy_name)
+        for what, side in (("bias", self.bias), ("scale", self.scale)):
+            if side is not None and side.dtype.kind == "c":
+                as_real(side, what)
+        return self
 
     def keywords(self) -> dict[str, object]:
         """Plain values that `parse` would turn into these options."""

@@ -36,6 +36,15 @@ class Count:
     def mask(self) -> Mask:
         return self._asm.lane_mask(self._bits)
 
+    def masked_move(self, size: int) -> tuple[str, Mask]:
+        """For elements of so many bytes. The widest move has lanes of 8, so 16 take two bits each."""
+        if size <= 8:
+            return f"vmovdqu{8 * size}", self.mask()
+        self._asm.mov(r11, self._bits)
+        self._asm.add(r11, 2)
+        self._asm.imul(r11, self._bits)  # (2^n + 1) (2^n - 1) = 2^2n - 1
+        return "vmovdqu64", self._asm.lane_mask(r11)
+
 
 def most(count: int | Count) -> int:
     return count if isinstance(count, int) else count.most
@@ -122,7 +131,8 @@ def load_elements(
     if most(count) == 1 or (stride == size and isinstance(count, int)):
         load_bytes(asm, target, source, size * most(count))
     elif isinstance(count, Count) and stride == size and asm.level.evex:
-        asm.emit(f"vmovdqu{8 * size}", whole, source, mask=count.mask(), zero=True)
+        move, mask = count.masked_move(size)
+        asm.emit(move, whole, source, mask=mask, zero=True)
     elif isinstance(count, Count) and stride == size >= 4:
         elements = (offset // size for offset in range(0, whole.size, 4))
         asm.vpbroadcastd(whole, count.value)
@@ -159,7 +169,8 @@ def store_elements(
         store_bytes(asm, target, source, size * most(count))
         return
     if isinstance(count, Count) and stride == size and asm.level.evex:
-        asm.emit(f"vmovdqu{8 * size}", target, source.sized(size * count.most), mask=count.mask())
+        move, mask = count.masked_move(size)
+        asm.emit(move, target, source.sized(size * count.most), mask=mask)
         return
     scatter(asm, _addresses(asm, target, most(count), stride), source, size, count)
 
@@ -174,7 +185,10 @@ def scatter(asm: Assembler, targets: Iterator[Mem], source: Vec, size: int, coun
                 asm.valignd(source.sized(64), source.sized(64), source.sized(64), 4)
             else:
                 asm.vextractf128(lane, source.sized(32), 1)
-        asm.emit(f"vpextr{SUFFIX[size]}", next(targets), lane, index % per_lane)
+        if size == lane.size:
+            asm.vmovups(next(targets), lane)
+        else:
+            asm.emit(f"vpextr{SUFFIX[size]}", next(targets), lane, index % per_lane)
     asm.place(done)
 
 

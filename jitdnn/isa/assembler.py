@@ -291,9 +291,9 @@ class Assembler:
     def tile(self) -> Tmm:
         return self._take(TILES)
 
-    def lane_mask(self, bits: int | Mem) -> Mask:
+    def lane_mask(self, bits: int | Gpr | Mem) -> Mask:
         """A mask register with these bits, for the next instruction. The first few are set once, on entry."""
-        if isinstance(bits, Mem):
+        if not isinstance(bits, int):
             self.kmovq(MASKS[7], bits)
             return MASKS[7]
         if bits in self._lane_masks:

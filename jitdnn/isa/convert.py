@@ -1,4 +1,4 @@
-"""Typed loads and stores: any element type and stride in memory, 32- or 64-bit lanes in registers.
+"""Typed loads and stores: any element type and stride in memory, lanes at least as wide in registers.
 
 Every narrowing rounds once, to nearest even, and keeps subnormals and NaN. Integers saturate,
 and NaN becomes 0.
@@ -10,12 +10,13 @@ from .access import SUFFIX, Count, broadcast, displaced, load_elements, most, st
 from .assembler import Assembler
 from .levels import Level
 from .operands import Mem, Number, Vec
-from .types import BF16, F16, F32, F64, S8, S16, S32, U8, Type
+from .types import BF16, F16, F32, F64, S8, S16, S32, S64, U8, Type
 from .vector import Vectors
 
 _LARGEST_F32_BELOW_2_31 = 2147483520.0
 _QUIET_BOTH_NANS = 0x22  # vfixupimm's table: any other class leaves the target as it is
 _HIGH_HALVES = b"".join((2 * lane + 1).to_bytes(2, "little") for lane in range(32))
+_TWO_TO_52, _TWO_TO_84 = 0x433 << 52, 0x453 << 52  # as float64
 _SUBNORMAL_CLASS = 0x20  # of vfpclassps
 
 
@@ -59,6 +60,8 @@ def store(vec: Vectors, target: Mem, value: Vec, stored: Type, count: int | Coun
 
 def _lanes_between(stored: Type, wanted: Type) -> Type:
     """int32 would round twice on its way through float32 to bfloat16."""
+    if wanted is S64 or wanted.part:
+        return wanted
     return F64 if F64 in (stored, wanted) or (stored, wanted) == (S32, BF16) else F32
 
 
@@ -147,22 +150,65 @@ def resize(asm: Assembler, value: Vec, source: Type, size: int) -> None:
 
 
 def widen(vec: Vectors, target: Vec, raw: Vec | Mem, stored: Type) -> None:
-    """Spreads packed elements over the lanes, exactly (but for int32 to float32, which rounds)."""
+    """Spreads packed elements over the lanes, exactly (but for long integers to floats, which round)."""
     if stored is vec.type:
         return
     asm, dwords = vec.asm, target.sized(vec.lanes * 4)
+    extend = f"vpmov{'s' if stored.signed else 'z'}x{SUFFIX[stored.size]}"
+    if vec.type.part:
+        _to_complex(vec, target, raw, stored)
+        return
+    if stored is S64:
+        _from_int64(vec, target, raw)
+        return
+    if vec.type is S16 or (vec.type is S64 and stored.size > 1):
+        asm.emit(extend + SUFFIX[vec.type.size], target, raw)
+        return
     if stored is F16:
         asm.vcvtph2ps(dwords, raw)
     elif stored is BF16:
         asm.vpmovzxwd(dwords, raw)
         asm.vpslld(dwords, dwords, 16)
-    elif stored.size == 1:
-        asm.emit("vpmovsxbd" if stored is S8 else "vpmovzxbd", dwords, raw)
+    elif stored.size < 4:
+        asm.emit(f"{extend}d", dwords, raw)
     source = raw if stored.size == 4 else dwords
     if vec.type is F64:
         asm.emit("vcvtdq2pd" if stored.integer else "vcvtps2pd", target, source)
     elif vec.type is F32 and stored.integer:
         asm.vcvtdq2ps(target, source)
+    elif vec.type is S64:
+        asm.vpmovsxdq(target, source)
+
+
+def _to_complex(vec: Vectors, target: Vec, raw: Vec | Mem, stored: Type) -> None:
+    asm, parts = vec.asm, vec.parts
+    if stored.part:
+        widen(parts, target, raw, stored.part)
+        return
+    if isinstance(raw, Mem):  # which holds half as many as there are parts
+        load_elements(asm, target, raw, stored.size, vec.lanes, stored.size)
+    widen(parts, target, target.sized(parts.lanes * stored.size), stored)
+    if parts.type is F32:
+        asm.vpmovzxdq(target, target.sized(vec.bytes // 2))
+    elif vec.evex:
+        asm.vexpandpd(target, target, mask=asm.lane_mask(0x55), zero=True)
+    else:
+        asm.vpermpd(target, target, 0b01_01_00_00)
+        vec.bitwise("and", target, target, vec.bits(2**64 - 1))
+
+
+def _from_int64(vec: Vectors, target: Vec, raw: Vec | Mem) -> None:
+    """To float64. AVX2 makes each half the fraction of a power of two, which it then takes away."""
+    if vec.evex:
+        vec.asm.vcvtqq2pd(target, raw)
+        return
+    with vec.asm.scope():
+        vec.move(target, raw if isinstance(raw, Mem) else raw.sized(vec.bytes))
+        vec.shift_right(high := vec.new(), target, 32)
+        vec.bitwise("xor", high, high, vec.bits(_TWO_TO_84 | 1 << 31))
+        vec.sub(high, high, 2.0**84 + 2.0**63 + 2.0**52)
+        vec.asm.vpblendd(target, target, vec.bits(_TWO_TO_52), 0b1010_1010)
+        vec.add(target, target, high)
 
 
 def narrow(vec: Vectors, value: Vec, stored: Type) -> Vec:
@@ -170,7 +216,9 @@ def narrow(vec: Vectors, value: Vec, stored: Type) -> Vec:
     if stored is vec.type:
         return value
     asm, dwords, packed = vec.asm, value.sized(vec.lanes * 4), value.sized(vec.lanes * stored.size)
-    if stored is S32:
+    if stored.part:
+        asm.vcvtpd2ps(packed, value)
+    elif stored is S32:
         _to_int32(vec, value)
     elif stored.integer:
         _to_bytes(vec, value, stored)

@@ -4,7 +4,6 @@ import struct
 
 from .assembler import Assembler
 from .operands import Vec
-from .types import F64
 from .vector import Vectors
 
 _UNPACK = {1: "bw", 2: "wd", 4: "dq", 8: "qdq"}
@@ -36,7 +35,7 @@ def interleave(asm: Assembler, rows: list[Vec], granule: int) -> list[Vec]:
     if rows[0].size == 32:
         return _even_then_odd(asm, rows, *_EVEN_AND_ODD_OF_TWO_LANES[asm.level.evex])
     for _ in range(2 if rows[0].size == 64 else 0):
-        rows = _even_then_odd(asm, rows, ("vshufi32x4", 0x88), ("vshufi32x4", 0xDD))
+        rows = _even_then_odd(asm, rows, *_EVEN_AND_ODD_OF_FOUR_LANES)
     return rows
 
 
@@ -45,6 +44,7 @@ _EVEN_AND_ODD_OF_TWO_LANES = {
     False: (("vperm2i128", 0x20), ("vperm2i128", 0x31)),
     True: (("vshufi32x4", 0), ("vshufi32x4", 3)),
 }
+_EVEN_AND_ODD_OF_FOUR_LANES = ("vshufi32x4", 0x88), ("vshufi32x4", 0xDD)
 
 
 def _both(asm: Assembler, left: Vec, right: Vec, first: _Shuffle, second: _Shuffle) -> tuple[Vec, Vec]:
@@ -65,7 +65,13 @@ def add_neighbours(vec: Vectors, first: Vec, second: Vec) -> None:
     asm = vec.asm
     with asm.scope():
         spare = vec.new()
-        if vec.type is F64:
+        if vec.type.size == 16:
+            even, odd = _EVEN_AND_ODD_OF_FOUR_LANES if vec.evex else _EVEN_AND_ODD_OF_TWO_LANES[False]
+            asm.emit(odd[0], spare, first, second, odd[1])
+            asm.emit(even[0], first, first, second, even[1])
+            vec.add(first, first, spare)
+            return
+        if vec.type.size == 8:
             asm.vunpckhpd(spare, first, second)
             asm.vunpcklpd(first, first, second)
         else:

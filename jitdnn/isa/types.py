@@ -48,6 +48,7 @@ POSITION = Type("position", "uint8", 1)  # of a buffer with no memory: each elem
 
 TYPES = (F64, F32, F16, BF16, S32, S8, U8)  # that primitives take; the others are for expressions
 WIDE_TYPES = (S16, S32, S64, C64, C128)  # that only a dense matrix product multiplies
+MATMUL_TYPES = tuple(dict.fromkeys(TYPES + WIDE_TYPES))
 SIGNED = {element.size: element for element in (S8, S16, S32, S64)}
 UNSIGNED = {element.size: element for element in (U8, U16, U32, U64)}
 

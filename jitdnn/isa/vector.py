@@ -29,12 +29,19 @@ class Vectors:
         self.evex = asm.level.evex
         self.bytes = asm.level.vector_bytes
         self.lanes = self.bytes // lane_type.size
-        self.broadcasts = self.evex and lane_type.size >= 4  # any instruction can repeat an element in memory
-        self._floats = {F64: "pd", F16: "ph"}.get(lane_type, "ps")
-        self._integers = SUFFIX[lane_type.size]
+        # Whether any instruction can repeat an element in memory
+        self.broadcasts = self.evex and lane_type.size >= 4 and not lane_type.part
+        real = lane_type.part or lane_type
+        self._floats = {F64: "pd", F16: "ph"}.get(real, "ps")
+        self._integers = SUFFIX[real.size]
 
     def of(self, lane_type: Type) -> Vectors:
         return Vectors(self.asm, lane_type)
+
+    @property
+    def parts(self) -> Vectors:
+        """Complex lanes as twice as many real ones."""
+        return self.of(self.type.part or self.type)
 
     # Values
 
@@ -82,6 +89,9 @@ class Vectors:
         self.asm.emit(f"v{name}{self._floats}", *operands, rounding=rounding)
 
     def binary(self, name: str, target: Vec, left: Vec, right: Source) -> None:
+        if self.type.part and name == "mul":
+            self._multiply_complex(target, left, right)
+            return
         mnemonic = f"v{name}{self._floats}"
         if self.type.integer:
             sign = "s" if self.type.signed else "u"
@@ -114,6 +124,29 @@ class Vectors:
         """Lowers x to the bound. A NaN stays."""
         with self.asm.scope():
             self.min(x, self.new(bound), x)
+
+    # Complex numbers
+
+    def repeat_part(self, target: Vec, source: Vec | Mem, index: int) -> None:
+        """The real parts, or for an `index` of 1 the imaginary ones, in the places of both."""
+        self.emit("permil", target, source, ((0xA0, 0xF5) if self.type.size == 8 else (0x00, 0xFF))[index])
+
+    def add_times_i(self, total: Vec, value: Vec) -> None:
+        """total += i * value, which is spoilt."""
+        parts = self.parts
+        signs = bits_of(-1, parts.type) | bits_of(1, parts.type) << 8 * parts.type.size
+        self.emit("permil", value, value, 0xB1 if self.type.size == 8 else 0x55)
+        parts.accumulate(total, value, self.bits(signs))
+
+    def _multiply_complex(self, target: Vec, left: Vec, right: Source) -> None:
+        """It takes two more registers."""
+        with self.asm.scope():
+            real, imaginary = self.new(), self.new()
+            for index, part in enumerate((real, imaginary)):
+                self.repeat_part(part, self.operand(right), index)
+            self.parts.mul(imaginary, imaginary, left)
+            self.parts.mul(target, real, left)
+            self.add_times_i(target, imaginary)
 
     # Bits
 

@@ -22,7 +22,7 @@ from ..reference.cast import Array, numpy_type, type_of
 from .machine import machine
 from .op import OUT, Context, Layout, Lowering, Packer, Shape
 from .plan import remembered
-from .precision import Precision, Size, sum_type
+from .precision import Precision, Size
 from .product import ProductOp, Shapes
 
 _FEW_COLUMNS = 4
@@ -41,10 +41,12 @@ class MatrixPacker(Packer):
     n: int
 
     @classmethod
-    def of(cls, precision: Precision, level: Level, a: Type, b: Type, shape: Shape) -> MatrixPacker:
+    def of(
+        cls, precision: Precision, level: Level, a: Type, b: Type, shape: Shape, sums: Type | None = None
+    ) -> MatrixPacker:
         """The unit for many rows decides. The one for few reads the same packing."""
         batch, _, k, n, _, _ = Shapes.of(shape[-2:][:1], shape)
-        unit = precision.unit(level, a, b, Size(k=k, n=n or 1))
+        unit = precision.unit(level, a, b, Size(k=k, n=n or 1, sums=sums))
         return cls(planner.constant_packing(b, k, n or 1, unit, machine().target(level)), batch, k, n)
 
     @property
@@ -86,19 +88,24 @@ class MatrixPacker(Packer):
 class MatmulOp(ProductOp):
     operands = ("a", "b")
 
+    sums: Type | None = None  # given if, and only if, an operand has one of the `WIDE_TYPES`
+
+    def sum_type(self, inputs: Sequence[Type]) -> Type:
+        return self.sums or super().sum_type(inputs)
+
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         return self.type, Shapes.of(inputs[0].shape, inputs[1].shape).result
 
     def reference(self, inputs: Sequence[Array]) -> Array:
         a, b, *arrays = inputs
-        sums = sum_type(type_of(a.dtype), type_of(b.dtype))
+        sums = self.sum_type([type_of(a.dtype), type_of(b.dtype)])
         return self.finished(reference.matmul(a, b, numpy_type(sums), self.zero_point), arrays)
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
         a, b = inputs[:2]
         level, names, packer = context.level, [*self.names(len(inputs)), OUT], None
         if "b" in context.constants:
-            packer = remembered(MatrixPacker.of, self.precision, level, a.type, b.type, b.shape)
+            packer = remembered(MatrixPacker.of, self.precision, level, a.type, b.type, b.shape, self.sums)
             b = b._replace(strides=packer.batch_strides + b.strides[-2:])
         given = self._problem([a, b, *inputs[2:], out], packer.packing if packer else None)
         way = self._way(given, level, is_mirrored=False)
@@ -127,7 +134,9 @@ class MatmulOp(ProductOp):
     def _way(self, given: MatmulProblem, level: Level, is_mirrored: bool) -> _Way:
         problem = given.simplified()
         nominal, rank, is_exact = planner.class_of(problem, machine().target(level))
-        size, choice = remembered(_choose, self.precision, level, nominal, rank, is_exact, problem.m == 3)
+        size, choice = remembered(
+            _choose, self.precision, self.sums, level, nominal, rank, is_exact, problem.m == 3
+        )
         return _Way(problem, size, choice, is_mirrored)
 
     def _describe(self, way: _Way, level: Level) -> Iterator[str]:
@@ -152,6 +161,7 @@ class _Way(NamedTuple):
 
 def _choose(
     precision: Precision,
+    sums: Type | None,
     level: Level,
     nominal: MatmulProblem,
     rank: int,
@@ -160,6 +170,6 @@ def _choose(
 ) -> tuple[Size, planner.Choice]:
     """Four rows pay for packing B and three do not, though they share a size class."""
     m, k, n, (a, b, *_), *_ = nominal
-    size = Size(3 if has_three_rows else m, k, n, not nominal.packing and b.rows_are_dense and n > 1)
+    size = Size(3 if has_three_rows else m, k, n, not nominal.packing and b.rows_are_dense and n > 1, sums)
     unit = precision.unit(level, a.type, b.type, size)
     return size, planner.choose(nominal, rank, is_exact, unit, machine().target(level))

@@ -3,23 +3,45 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..isa.dot import Amx, Bf16Dot, DotUnit, HalfFma, Vnni, widening_unit
+from ..isa.dot import (
+    Amx,
+    Bf16Dot,
+    ComplexFma,
+    DotUnit,
+    Fma,
+    HalfFma,
+    IntegerDot,
+    LongDot,
+    Vnni,
+    WordDot,
+    WordVnni,
+    widening_unit,
+)
 from ..isa.levels import AMX, AMX_FP16, AVX2_VNNI, AVX512, AVX512_BF16, AVX512_FP16, AVX512_VNNI, Level
-from ..isa.types import BF16, F16, F32, F64, S8, S32, U8, Type
+from ..isa.types import BF16, F16, F32, F64, S8, S16, S32, S64, U8, Type
 from .machine import machine
 
 _LEAST_TILE_SIDE = 4  # of N, and of K in groups: below it, most of a tile register would multiply zeros
 _LEAST_TILE_WORK = 256  # vector instructions: as long as setting up the tile registers takes
 _ROWS_WORTH_PACKING = 4
+_FAMILIES = {
+    Amx: "AMX",
+    HalfFma: "the AVX512_FP16 FMA",
+    Bf16Dot: "AVX512_BF16",
+    Vnni: "VNNI",
+    WordVnni: "VNNI",
+    WordDot: "pairs of words",
+}
 
 
 class Size(NamedTuple):
-    """What the choice needs to know of a product, besides its types."""
+    """What the choice needs to know of a product, besides its operands' types."""
 
     m: int = 1 << 20
     k: int = 1 << 20
     n: int = 1 << 20
     can_read_b_in_place: bool = False  # by widening its rows, where other units must pack it first
+    sums: Type | None = None  # only if an operand has one of the `WIDE_TYPES`
 
 
 class Verdict(NamedTuple):
@@ -56,11 +78,13 @@ class Precision(NamedTuple):
 
     def _verdicts(self, level: Level, a: Type, b: Type, size: Size) -> Iterator[Verdict]:
         """The units that could multiply these types, fastest first. The last always accepts."""
+        if size.sums:
+            yield from _wide_verdicts(level, a, b, size.sums, size)
+            return
         sums = sum_type(a, b)
         if sums is S32:
             yield _tiles(Amx(level, a, b, sums), size, [])
-            needed = AVX512_VNNI if level.evex else AVX2_VNNI
-            yield Verdict(Vnni(level, Vnni.partner(b), b, sums), _level_objections(level, needed))
+            yield Verdict(Vnni(level, Vnni.partner(b), b, sums), _vnni_objections(level))
             yield Verdict(widening_unit(level, b, sums), [])
             return
         is_bf16, is_f16 = {a, b} <= {F32, BF16}, {a, b} <= {F32, F16}
@@ -87,9 +111,26 @@ class Precision(NamedTuple):
             return [
                 f'it would round float32 operands to {narrow.numpy_name}: fpmath="{narrow.name}" permits that'
             ]
-        if size.can_read_b_in_place and size.m < _ROWS_WORTH_PACKING:
-            return ["packing b would cost more than the product: jitdnn.Matmul(b=b) packs it once"]
-        return []
+        return _packing_objections(size)
+
+
+def _wide_verdicts(level: Level, a: Type, b: Type, sums: Type, size: Size) -> Iterator[Verdict]:
+    if sums is S32 and max(a.size, b.size) == S16.size:
+        yield Verdict(WordVnni(level, S16, b, sums), _vnni_objections(level) + _packing_objections(size))
+        yield Verdict(WordDot(level, S16, b, sums), _packing_objections(size))
+    integers = LongDot if sums is S64 and not level.evex else IntegerDot
+    unit = ComplexFma if sums.part else integers if sums.integer else Fma
+    yield Verdict(unit(level, sums, sums, sums), [])
+
+
+def _packing_objections(size: Size) -> list[str]:
+    if size.can_read_b_in_place and size.m < _ROWS_WORTH_PACKING:
+        return ["packing b would cost more than the product: jitdnn.Matmul(b=b) packs it once"]
+    return []
+
+
+def _vnni_objections(level: Level) -> list[str]:
+    return _level_objections(level, AVX512_VNNI if level.evex else AVX2_VNNI)
 
 
 def _level_objections(level: Level, needed: Level) -> list[str]:
@@ -111,5 +152,4 @@ def _tiles(unit: Amx, size: Size, others: list[str]) -> Verdict:
 
 
 def _title(unit: DotUnit) -> str:
-    family = {Amx: "AMX", HalfFma: "the AVX512_FP16 FMA", Bf16Dot: "AVX512_BF16", Vnni: "VNNI"}[type(unit)]
-    return f"{family} ({unit.instruction})"
+    return f"{_FAMILIES[type(unit)]} ({unit.instruction})"

@@ -37,7 +37,7 @@ def matmul_case(text, *words):
         ("explain matmul 1x9999999:9999999x999999 --prepared", "too large"),
         ("explain matmul 2x2:2x2 --types f24", "unknown type 'f24'"),
         ("explain matmul 2x2:2x2 --types f32:f32:f32:f32", "more than three"),
-        ("explain matmul 2x2:2x2 --types s32", "int32"),
+        ("explain matmul 2x2:2x2 --types s8:f32", "int8"),
         ("explain matmul 2x2:2x2 --types f32:f32:f32 --dtype f64", "different result types"),
         ("explain matmul 2x2:2x2 --isa neon", "unknown isa 'neon'"),
         ("explain matmul 2x2:2x2 --fpmath sloppy", "sloppy"),

@@ -34,7 +34,7 @@ BAD_VALUES = [
     *(({"threads": threads}, "threads") for threads in (0, -1, 1.5, True, "2")),
 ]
 BAD_TYPES = [
-    *(({"a": ones(2, 3, dtype=dtype)}, "cast") for dtype in ("i8", "i4", "i1", "?", "c8", "g", "O", "U1")),
+    *(({"a": ones(2, 3, dtype=dtype)}, "cast") for dtype in ("u8", "i1", "?", "c8", "G", "g", "O", "U1")),
     ({"b": None}, "b has type object"),
     ({"a": [["x"] * 3] * 2}, "a has type"),
     ({"bias": 1j}, "bias"),
@@ -78,7 +78,7 @@ def test_bad_out(out, error, message):
     ("options", "error"),
     [
         ({"b": ones()}, ValueError),
-        ({"b": ones(2, 2, dtype=np.int64)}, TypeError),
+        ({"b": ones(2, 2, dtype=np.uint64)}, TypeError),
         ({"b": ones(2, 2), "scale": ones(3)}, ValueError),
         ({"post_ops": ["rleu"]}, ValueError),
         ({"isa": "neon"}, ValueError),

@@ -25,23 +25,31 @@ class Chain(NamedTuple):
     words: str
 
 
+def is_whole(step: PostOp) -> bool:
+    """Whether a step that takes no array keeps integers whole."""
+    return step.name in ("relu", "clip") and all(
+        math.isinf(each) or each % 1 == 0 for each in step.parameters
+    )
+
+
 @lru_cache(512)
 def chain_of(
-    key: Hashable, start: Type, steps: tuple[PostOp, ...], integer_arrays: tuple[bool, ...]
+    key: Hashable,
+    start: Type,
+    steps: tuple[PostOp, ...],
+    integer_arrays: tuple[bool, ...],
+    multiplies_whole: bool = False,
 ) -> Chain:
     """It starts from the operand `key`. The arrays of "add" and "mul" are numbered from 0, or else after it.
 
     Integers stay whole, and wrap around, until the first step that is not whole. That one makes them float32.
     """
     x, first, arrays = read(key, start), key + 1 if isinstance(key, int) else 0, list[Type]()
-    for name, parameters in steps:
-        if name == "add":
-            is_whole = integer_arrays[len(arrays)]
-        else:
-            is_whole = name in ("relu", "clip") and all(
-                math.isinf(each) or each % 1 == 0 for each in parameters
-            )
-        x = x.convert(F32) if x.type.integer and not is_whole else x
+    for step in steps:
+        name, parameters = step
+        has_whole_form = name == "add" or (name == "mul" and multiplies_whole)
+        stays_whole = integer_arrays[len(arrays)] if has_whole_form else is_whole(step)
+        x = x.convert(F32) if x.type.integer and not stays_whole else x
         if name in ("add", "mul"):
             x = apply(name, x, read(first + len(arrays), x.type))
             arrays.append(x.type)

@@ -4,60 +4,73 @@ from __future__ import annotations
 
 import numpy.typing as npt
 
-from ...isa.types import F64
+from ...isa.types import F64, MATMUL_TYPES, WIDE_TYPES, Type
 from ...ops.machine import machine
 from ...ops.matmul import MatmulOp, MatrixPacker
 from ...ops.precision import sum_type
 from ...ops.product import Shapes
 from ...ops.run import Call, Constant
 from ...reference.cast import type_of
-from ..arrays import Array, Encoded, as_operand, is_untyped
+from ..arrays import Array, Encoded, Traced, as_numbers, as_operand, is_untyped
 from ..csr import Prepared, is_sparse
 from ..dispatch import deferred
 from ..options import Options
 from .product import bind_product
+from .wide import bind_wide, sums_in, working_type
 
 # Only programs that have sparse operands pay for loading these.
 _bind_sparse = deferred("sparse.product", "bind_sparse")
 _constant_sparse = deferred("sparse.product", "ConstantSparse")
 
 
+def _dense(value: object, what: str, other: Type = F64) -> Array:
+    return as_operand(value, what, other, MATMUL_TYPES)
+
+
 def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
     if isinstance(a, Encoded):
         raise TypeError("a Quantized can only be b: np.asarray(a) decodes it")
     if isinstance(b, Encoded) or is_sparse(a) or is_sparse(b):
+        options.real()
         bind = b._bind if isinstance(b, Encoded) else None
         call: Call = bind(options, a, out, post_args) if bind else _bind_sparse(options, a, b, out, post_args)
         return call
     right: Array | Constant
     if isinstance(b, Constant):
-        left, right, (b_type, b_shape, _) = as_operand(a, "a", b.layout.type), b, b.layout
+        left, right, (b_type, b_shape, _) = _dense(a, "a", b.layout.type), b, b.layout
     else:
-        left = as_operand(a, "a", type_of(as_operand(b, "b", F64).dtype) if is_untyped(a) else F64)
-        right = as_operand(b, "b", type_of(left.dtype))
+        left = _dense(a, "a", type_of(_dense(b, "b").dtype) if is_untyped(a) else F64)
+        right = _dense(b, "b", type_of(left.dtype))
         b_type, b_shape = type_of(right.dtype), right.shape
-    sum_type(a_type := type_of(left.dtype), b_type)
+    a_type, sums = type_of(left.dtype), None
+    if not (is_wide := a_type in WIDE_TYPES or b_type in WIDE_TYPES):
+        sum_type(a_type, b_type)
     shapes = Shapes.of(left.shape, b_shape)
     options.check_columns(shapes.n)
-    fields, arrays, result = bind_product(options, a_type, b_type, shapes.result, out, post_args)
-    return Call(MatmulOp(*fields), [left, right, *arrays], result, options.level, options.threads)
+    if is_wide:
+        (fields, arrays, result), sums = bind_wide(options, a_type, b_type, shapes.result, out, post_args)
+        if sums.part and any(isinstance(each, Traced) for each in (left, right, *arrays, result)):
+            raise TypeError("jit has no complex numbers: call this matmul outside the jitted function")
+    else:
+        fields, arrays, result = bind_product(options.real(), a_type, b_type, shapes.result, out, post_args)
+    return Call(MatmulOp(*fields, sums), [left, right, *arrays], result, options.level, options.threads)
 
 
 def bind(
     a: object, b: object, out: object, post_args: object, dtype: npt.DTypeLike | None, *options: object
 ) -> Call:
-    return _bind_parsed(Options.parse(dtype, *options), a, b, out, post_args)
+    return _bind_parsed(Options.parse(dtype, *options, may_be_wide=True), a, b, out, post_args)
 
 
 def _constant_weights(options: Options, b: Array) -> Constant:
     """Packs `b` now, for the likeliest type of `a`, if the level runs here."""
     options.check_columns(b.shape[-1] if b.ndim > 1 else 1)
+    element = type_of(b.dtype)
+    sums = sums_in(working_type(element, element, options.dtype)) if element in WIDE_TYPES else None
     if not machine().generates(level := options.level):
         return Constant(b)
-    element = type_of(b.dtype)
-    return Constant(
-        b, (MatrixPacker.of(options.precision, level, element, element, b.shape), level, options.threads)
-    )
+    packer = MatrixPacker.of(options.precision, level, element, element, b.shape, sums)
+    return Constant(b, (packer, level, options.threads))
 
 
 class MatmulConstants:
@@ -69,15 +82,14 @@ class MatmulConstants:
         self.given = {name: value for name, value in (("a", a), ("b", b)) if value is not None}
         for name, value in self.given.items():
             if isinstance(value, Encoded) and name == "b":
-                options.check_columns(value.shape[1])
+                options.real().check_columns(value.shape[1])
                 continue
             if is_sparse(value):
-                self.given[name] = _constant_sparse(options, value, name == "a")
+                self.given[name] = _constant_sparse(options.real(), value, name == "a")
                 continue
-            array = as_operand(value, name, F64)
+            array = as_numbers(value, name) if is_untyped(value) else _dense(value, name)
             if not array.ndim:
                 raise ValueError(f"{name} must have at least one dimension")
-            sum_type(*[type_of(array.dtype)] * 2)
             if is_untyped(value):  # its type is that of the other operand, which is not known yet
                 self.given[name] = array.tolist()
             else:

@@ -21,19 +21,27 @@ class BoundProduct(NamedTuple):
     out: Array | None
 
 
-def bind_product(
-    options: Options, a: Type, b: Type, shape: Shape, out: object, post_args: object
-) -> BoundProduct:
-    """Scale, bias and post-ops become one expression. `shape` is the result's."""
-    sums, steps = sum_type(a, b), options.post_ops
-    if options.zero_point is not None and not a.integer:
-        raise ValueError(f"zero_point is for an integer a, not {a.numpy_name}")
-    named = [(f"post_args[{index}]", array) for index, array in enumerate(post_arguments(steps, post_args))]
+def steps_of(
+    options: Options, shape: Shape, post_args: list[Array]
+) -> tuple[tuple[PostOp, ...], list[tuple[str, Array]]]:
+    """Scale and bias as the first post-ops, and the arrays of all of them, with their names."""
+    steps, named = options.post_ops, [(f"post_args[{index}]", array) for index, array in enumerate(post_args)]
     if options.bias is not None:
         steps, named = (PostOp("add"), *steps), [("bias", options.bias), *named]
     if (scale := options.scale) is not None:
         scale = scale.reshape(()) if scale.size == 1 and scale.ndim > len(shape) else scale
         steps, named = (PostOp("mul"), *steps), [("scale", scale), *named]
+    return steps, named
+
+
+def bind_product(
+    options: Options, a: Type, b: Type, shape: Shape, out: object, post_args: object
+) -> BoundProduct:
+    """Scale, bias and post-ops become one expression. `shape` is the result's."""
+    sums = sum_type(a, b)
+    if options.zero_point is not None and not a.integer:
+        raise ValueError(f"zero_point is for an integer a, not {a.numpy_name}")
+    steps, named = steps_of(options, shape, post_arguments(options.post_ops, post_args))
     root, lanes, words = chain_of(SUMS, sums, steps, tuple([array.dtype.kind in "biu" for _, array in named]))
     arrays = []
     for (what, array), lane in zip(named, lanes, strict=True):

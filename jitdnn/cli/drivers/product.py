@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import jitdnn as jd
+from jitdnn.api.binding.wide import sums_in, working_type
 from jitdnn.api.cpu import level_for
 from jitdnn.api.options import parse_precision
 from jitdnn.cli.arrays import SIGNIFICAND_BITS, Array, Operand, Shape, Tolerance
@@ -20,8 +21,10 @@ from jitdnn.cli.case import Case, Keywords
 from jitdnn.cli.flags import Flag, one_of, short_name
 from jitdnn.cli.timing import wait_for_idle_threads
 from jitdnn.isa.levels import REFERENCE
+from jitdnn.isa.types import WIDE_TYPES, Type
 from jitdnn.ops.peak import measure_peak
-from jitdnn.reference.cast import type_of
+from jitdnn.ops.precision import Size
+from jitdnn.reference.cast import numpy_type, type_of
 
 _KEEP_INTEGERS = ("add", "relu", "clip")
 _POST_OP_ULPS = 16
@@ -49,10 +52,18 @@ class ProductCase(Case):
         names = [short_name(dtype.name) for dtype in types + result]
         self.types = ":".join(names if result else dict.fromkeys(names))
 
+        if is_wide := any(type_of(dtype) in WIDE_TYPES for dtype in types):
+            self.float_type = _working_type(*types, *result)
+            self.rival_name = self.library
+
         steps = [op if isinstance(op, str) else op[0] for op in settings.post_ops]
         stays_integer = types[0].kind in "iu" and settings.scale is None and set(steps) <= {*_KEEP_INTEGERS}
+        if is_wide:
+            stays_integer = self.float_type.kind == "i"
         self._is_exact = stays_integer or not (settings.bias or steps or settings.scale is not None)
-        per_column = Operand((columns,), np.dtype(np.int32) if stays_integer else self.float_type)
+        per_column = Operand(
+            (columns,), np.dtype(np.int32) if stays_integer and not is_wide else self.float_type
+        )
         if settings.bias:
             self.keywords["bias"] = per_column
         if settings.scale == "per-column":
@@ -60,9 +71,20 @@ class ProductCase(Case):
         if arrays := [replace(per_column, shape=self.result) for step in steps if step in ("add", "mul")]:
             self.keywords["post_args"] = arrays
 
+        if is_wide and stays_integer:  # sums that wrap around are exact too
+            pairs = zip((a, b), types, strict=True)
+            return [Operand(shape, dtype, integer_bits=8 * dtype.itemsize) for shape, dtype in pairs]
+        terms *= 1 + (self.float_type.kind == "c")
         growth = max(terms - 1, 0).bit_length()  # the bits that summing can add
         limits = [max((SIGNIFICAND_BITS[self.float_type.name] - growth) // 2, 1)]
         limits += [SIGNIFICAND_BITS.get(dtype.name, 8) for dtype in types]
+        if is_wide and any(
+            dtype.kind in "iu" for dtype in types
+        ):  # beside floats, whose sums must stay exact
+            return [
+                Operand(a, types[0], 1, integer_bits=min(limits)),
+                Operand(b, types[1], 1, integer_bits=min(limits)),
+            ]
         if settings.fpmath not in (None, "strict"):
             limits.append(SIGNIFICAND_BITS["bfloat16"])
         if settings.accumulation not in (None, "strict"):
@@ -86,23 +108,33 @@ class ProductCase(Case):
 
     def peak(self, threads: int) -> float | None:
         modes = {name: self.keywords[name] for name in {"fpmath", "accumulation", "isa"} & {*self.keywords}}
-        return _peak(self.operands[0].dtype, self.operands[1].dtype, threads, **modes)
+        a, b = (type_of(operand.dtype) for operand in self.operands[:2])
+        sums = sums_in(type_of(self.float_type)) if {a, b} & {*WIDE_TYPES} else None
+        return _peak(a, b, sums, threads, **modes)
+
+
+def _working_type(a: np.dtype[Any], b: np.dtype[Any], result: np.dtype[Any] | None = None) -> np.dtype[Any]:
+    return numpy_type(working_type(type_of(a), type_of(b), None if result is None else type_of(result)))
 
 
 def largest(values: Array) -> float:
-    return float(np.abs(values, dtype=np.float64).max(initial=0, where=np.isfinite(values)))
+    return float(
+        np.abs(values.astype(complex if values.dtype.kind == "c" else float)).max(
+            initial=0, where=np.isfinite(values)
+        )
+    )
 
 
 @cache
 def _peak(
-    a: np.dtype[Any], b: np.dtype[Any], threads: int, isa: str | None = None, **modes: str
+    a: Type, b: Type, sums: Type | None, threads: int, isa: str | None = None, **modes: str
 ) -> float | None:
     if (level := level_for(isa)) is REFERENCE:
         return None
     wait_for_idle_threads()
     return measure_peak(
         parse_precision(modes.get("fpmath", "strict"), modes.get("accumulation", "strict")).unit(
-            level, type_of(a), type_of(b)
+            level, a, b, Size(sums=sums)
         ),
         threads,
     )

@@ -4,19 +4,24 @@ from ..levels import Level
 from ..types import S16, Type
 from .amx import Amx
 from .floats import Bf16Dot, Fma, HalfFma
-from .integers import Vnni, WordDot
+from .integers import IntegerDot, Vnni, WordDot, WordVnni
+from .paired import ComplexFma, LongDot
 from .unit import DotUnit, Sums, TileUnit
 
 __all__ = [
     "Amx",
     "Bf16Dot",
+    "ComplexFma",
     "DotUnit",
     "Fma",
     "HalfFma",
+    "IntegerDot",
+    "LongDot",
     "Sums",
     "TileUnit",
     "Vnni",
     "WordDot",
+    "WordVnni",
     "widening_unit",
 ]
 

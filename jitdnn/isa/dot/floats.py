@@ -21,7 +21,7 @@ class Fma(DotUnit):
         return "vfmadd231pd" if self.sum_type.size == 8 else "vfmadd231ps"
 
     def reads(self, stored: Type) -> bool:
-        return stored.size <= self.sum_type.size
+        return stored.size <= self.sum_type.size and not stored.integer
 
     def operations(self, rows: float, vectors: int) -> float:
         return (rows + _WIDENING_OPERATIONS * (self.b_type is not self.sum_type)) * vectors

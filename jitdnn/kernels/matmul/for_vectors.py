@@ -80,6 +80,10 @@ def depth_multiple(unit: DotUnit, packing: Packing | None) -> int:
 
 def _candidates(problem: MatmulProblem, unit: DotUnit) -> Iterator[_Candidate]:
     """Every tile width and way of reading B that is worth a look."""
+    return (shape for shape in _shapes(problem, unit) if unit.max_rows(shape.vectors))
+
+
+def _shapes(problem: MatmulProblem, unit: DotUnit) -> Iterator[_Candidate]:
     b, n = problem.b, problem.n
     if packing := problem.packing:
         folded = replace(unit, fold=packing.group // unit.per_lane)
