@@ -14,9 +14,10 @@ from .arrays import Array
 from .dispatch import LazyDispatcher, deferred, planned_by
 
 PerAxis = int | Sequence[int]
+Padding = int | str | Sequence[int | Sequence[int]]
 
-_bind_max_pool = deferred("network", "pool", "max_pool")
-_bind_avg_pool = deferred("network", "pool", "avg_pool")
+_bind_max_pool = deferred("images", "max_pool")
+_bind_avg_pool = deferred("images", "avg_pool")
 _bind_softmax = deferred("network", "softmax")
 _bind_layer_norm = deferred("network", "layer_norm")
 _bind_rms_norm = deferred("network", "rms_norm")
@@ -24,8 +25,8 @@ _bind_attention = deferred("attention", "bind")
 
 _rms_norm = LazyDispatcher(_bind_rms_norm, out_at=3)
 _attention = LazyDispatcher(_bind_attention, out_at=7)
-_max_pool = LazyDispatcher(_bind_max_pool, out_at=5)
-_avg_pool = LazyDispatcher(_bind_avg_pool, out_at=5)
+_max_pool = LazyDispatcher(_bind_max_pool, out_at=7)
+_avg_pool = LazyDispatcher(_bind_avg_pool, out_at=7)
 _softmax = LazyDispatcher(_bind_softmax, out_at=2)
 _layer_norm = LazyDispatcher(_bind_layer_norm, out_at=4)
 
@@ -36,7 +37,9 @@ def max_pool(
     kernel: PerAxis,
     *,
     stride: PerAxis | None = None,
-    padding: PerAxis = 0,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
     channels_last: bool = False,
     out: Array | None = None,
     dtype: npt.DTypeLike | None = None,
@@ -45,10 +48,15 @@ def max_pool(
 ) -> Array:
     """The largest value in each window of `x`, which is (N, C, *spatial) or else `channels_last`.
 
-    `stride` is `kernel` by default. `padding` is at most half of `kernel`, and is never the largest.
-    A NaN always is.
+    Padding is never the largest, and a NaN always is. `x` may hold integers.
+
+    stride: `kernel` by default.
+    padding: integers up to half of the window; (before, after) pairs narrower than it; or "same".
+    ceil_mode: keeps a last window that runs past the padding, if it starts before the end of `x`.
     """
-    return _max_pool.call(x, kernel, stride, padding, channels_last, out, dtype, isa, threads)
+    return _max_pool.call(
+        x, kernel, stride, padding, dilation, ceil_mode, channels_last, out, dtype, isa, threads
+    )
 
 
 @planned_by(_bind_avg_pool)
@@ -57,15 +65,22 @@ def avg_pool(
     kernel: PerAxis,
     *,
     stride: PerAxis | None = None,
-    padding: PerAxis = 0,
+    padding: Padding = 0,
+    count_include_pad: bool = True,
+    ceil_mode: bool = False,
     channels_last: bool = False,
     out: Array | None = None,
     dtype: npt.DTypeLike | None = None,
     isa: str | None = None,
     threads: int | None = None,
 ) -> Array:
-    """The mean of each window, with the arguments of `max_pool`. The padding is zeros, which count."""
-    return _avg_pool.call(x, kernel, stride, padding, channels_last, out, dtype, isa, threads)
+    """The mean of each window, with the arguments of `max_pool`. An integer result is rounded to even.
+
+    count_include_pad: whether the padding's zeros count. What `ceil_mode` adds never does.
+    """
+    return _avg_pool.call(
+        x, kernel, stride, padding, count_include_pad, ceil_mode, channels_last, out, dtype, isa, threads
+    )
 
 
 @planned_by(_bind_softmax)

@@ -43,6 +43,11 @@ def test_right_results_pass(jitdnn, words, types):
         ("layer_norm 2x5x12x12:12x12 --bias", {"weight": X[0, 0], "bias": X[0, 0]}),
         ("max_pool ic5ih12kh3", {"kernel": 3, "stride": 1}),
         ("max_pool ic5ih12oh6kh3sh2ph1", {"kernel": 3, "stride": 2, "padding": 1}),
+        (
+            "max_pool ic5ih12kh3sh2dh1 --ceil-mode",
+            {"kernel": 3, "stride": 2, "dilation": 2, "ceil_mode": True},
+        ),
+        ("max_pool ic5ih12oh6kh3sh2ph0", {"kernel": 3, "stride": 2, "padding": "same"}),
         ("avg_pool ic12ih5iw12kh1kw2sw2 --channels-last", {"kernel": (1, 2), "channels_last": True}),
     ],
 )
@@ -50,6 +55,13 @@ def test_problems_and_flags_are_the_librarys_arguments(jitdnn, words, options):
     plan = jd.plan(getattr(jd, words.split()[0]), X, isa="avx2", **options)
     assert jitdnn(f"dump {words} --isa avx2 --format bin").raw == plan.code
     assert jitdnn(f"explain {words} --isa avx2").out.strip() == plan.explain().strip()
+
+
+@pytest.mark.parametrize("types", ["f32", "u8", "s8:f32"])
+@pytest.mark.parametrize("words", ["max_pool ic3ih9kh3dh1", "avg_pool --exclude-pad"])
+def test_poolings_options(jitdnn, words, types):
+    outcome = jitdnn(f"check {words} --ceil-mode --types {types} ic3ih10kh3sh2ph1 ic2ih8oh4kh3sh2ph0")
+    assert (outcome.status, outcome.err) == (0, ""), outcome.out
 
 
 @pytest.mark.parametrize(("types", "error"), [("f32", 1e-3), ("f64", 1e-9)])
@@ -91,8 +103,7 @@ def test_bench(jitdnn, words, rival, operations):
         ("max_pool ih8kh2", "needs ic"),
         ("max_pool ic3oc4ih8kh2", "oc"),
         ("avg_pool ic3ih8kh2ph5", "padding"),
-        ("max_pool ic3ih8oh4kh3sh2ph0", "padding"),
-        ("max_pool ic3ih8kh2dh1", "max_pool has no dilation"),
+        ("avg_pool ic3ih8kh2dh1", "avg_pool has no dilation"),
         ("avg_pool mb9999ic9999id9999kd1", "too large"),
         ("softmax 999999x999999", "too large"),
     ],

@@ -1,4 +1,4 @@
-"""The arguments of softmax, layer norm and pooling."""
+"""The arguments of softmax and the norms."""
 
 from __future__ import annotations
 
@@ -10,12 +10,10 @@ import numpy as np
 
 from ...isa.types import F64, Type, float_lanes
 from ...ops.network import LayerNormOp, RmsNormOp, SoftmaxOp
-from ...ops.pooling import PoolOp
 from ...ops.run import Call
 from ..arrays import Array, Traced, as_operand, as_real, element_type, result_of
 from ..dispatch import bound
 from ..postops import loadable
-from .geometry import is_channels_last, per_axis
 
 
 def _floats(x: object, function: str) -> tuple[Array, Type]:
@@ -73,19 +71,3 @@ def rms_norm(x: object, weight: object, eps: object, out: object, dtype: Any, *o
         )
     result, stored = result_of(out, dtype, element)
     return bound(RmsNormOp("rms_norm", stored, (array.ndim - 1,), eps), [array, *sides], result, *options)
-
-
-def pool(
-    name: str, x: object, kernel: object, stride: object, padding: object, channels_last: object, *rest: Any
-) -> Call:
-    (image, element), (out, dtype, *options) = _floats(x, name), rest
-    if not 1 <= (rank := image.ndim - 2) <= 3:
-        raise ValueError(f"x must have a batch, channels and 1 to 3 spatial axes, not shape {image.shape}")
-    taps, before = per_axis(kernel, "kernel", rank, least=1), per_axis(padding, "padding", rank, least=0)
-    steps = taps if stride is None else per_axis(stride, "stride", rank, least=1)
-    if any(2 * margin > count for margin, count in zip(before, taps, strict=True)):
-        raise ValueError(f"padding {before} must be at most half of kernel {taps}")
-    result, stored = result_of(out, dtype, element)
-    return bound(
-        PoolOp(name, stored, taps, steps, before, is_channels_last(channels_last)), [image], result, *options
-    )

@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from jitdnn.cli.flags import Flag, integer
 
 _LEAST_FLOAT16 = 2.0**-24
 _BYTES_PER_PIXEL = 24  # of the padded images, for the reference and the rival
+_CEIL_MODE = Flag("--ceil-mode", "keep a last window that runs past the padding")
+_EXCLUDE_PAD = Flag(
+    "--exclude-pad",
+    "leave the padding out of a mean",
+    default=True,
+    note="padding excluded",
+    sets=("count_include_pad", False),
+)
 
 
 class _NetworkCase(Case):
@@ -117,10 +126,10 @@ class AttentionCase(_NetworkCase, primitive="attention"):
 class MaxPoolCase(ImageCase, _NetworkCase, primitive="max_pool"):
     grammar = (
         "A problem is keys and numbers, as in mb1ic64ih112kh3sh2ph1: batch, channels, then the input, "
-        "output, kernel, stride (1 by default) and padding of d, h and w."
+        "output, kernel, stride (1 by default), padding and dilation (from 0) of d, h and w."
     )
     default_batch = "mb1ic64ih112kh3sh2ph1 --channels-last mb1ic64ih112kh3sh2ph1 mb1ic2048ih7kh7"
-    own_flags = CHANNELS_LAST, BATCH
+    own_flags: ClassVar[Sequence[Flag]] = CHANNELS_LAST, BATCH, _CEIL_MODE
     bytes_per_result = 40
     reduction, outside = "max", -np.inf
 
@@ -128,7 +137,9 @@ class MaxPoolCase(ImageCase, _NetworkCase, primitive="max_pool"):
         self.set_operands(Operand(self.read_layer(is_pooling=True), self.read_types(1)[0]))
         axes = self.layer.axes
         self.keywords["kernel"] = tuple(axis.taps for axis in axes)
-        self.keywords["padding"] = tuple(axis.even_padding() for axis in axes)
+        self.keywords["padding"] = tuple(
+            (each, each) if isinstance(each := axis.even_padding(), int) else each for axis in axes
+        )
         self.operations = math.prod(self.result) * math.prod(self.keywords["kernel"])
         self.extra_bytes = self.layer.batch * self.padded_size * _BYTES_PER_PIXEL
 
@@ -138,5 +149,6 @@ class MaxPoolCase(ImageCase, _NetworkCase, primitive="max_pool"):
 
 
 class AvgPoolCase(MaxPoolCase, primitive="avg_pool"):
+    own_flags = *MaxPoolCase.own_flags, _EXCLUDE_PAD
     error = Tolerance(relative=2**-22)
     reduction, outside = "mean", 0.0

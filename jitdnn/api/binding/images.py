@@ -1,0 +1,81 @@
+"""The arguments of pooling."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...isa.types import F64, Type
+from ...ops.geometry import Geometry, Pairs
+from ...ops.op import Shape
+from ...ops.pooling import PoolOp
+from ...ops.run import Call
+from ..arrays import Array, as_operand, element_type, result_of
+from ..dispatch import bound
+from .geometry import parse_geometry, per_axis
+
+_T = TypeVar("_T")
+
+
+def _image(x: object) -> tuple[Array, Type]:
+    image = as_operand(x, "x", F64)
+    if not 3 <= image.ndim <= 5:
+        raise ValueError(f"x must have a batch, channels and 1 to 3 spatial axes, not shape {image.shape}")
+    return image, element_type(image.dtype, "x")
+
+
+def _switch(value: object, what: str) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise ValueError(f"{what} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _every_axis(spatial: tuple[_T, ...], other: _T, channels_last: bool) -> tuple[_T, ...]:
+    return (other, *spatial, other) if channels_last else (other, other, *spatial)
+
+
+def _checked_padding(geometry: Geometry, given: object, spatial: Shape) -> Pairs:
+    """Integers have PyTorch's limit. Pairs, which it lacks, go as far as a window still reaches x."""
+    pairs, spans = geometry.pairs(spatial), geometry.spans
+    even: Shape = ()
+    with suppress(ValueError):
+        even = per_axis(given, "padding", len(spans), least=0)
+    if any(2 * margin > span for margin, span in zip(even, spans, strict=False)):
+        raise ValueError(f"padding {even} must be at most half of the kernel, which covers {spans}")
+    if any(max(pair) >= span for pair, span in zip(pairs, spans, strict=True)):
+        raise ValueError(f"padding {pairs} must be narrower than the kernel, which covers {spans}")
+    return pairs
+
+
+def max_pool(
+    x: object, kernel: object, stride: object, padding: object, dilation: object, *rest: Any
+) -> Call:
+    return _pool("max_pool", x, kernel, stride, padding, dilation, True, *rest)
+
+
+def avg_pool(x: object, kernel: object, stride: object, padding: object, *rest: Any) -> Call:
+    return _pool("avg_pool", x, kernel, stride, padding, 1, *rest)
+
+
+def _pool(
+    name: str, x: object, kernel: object, stride: object, padding: object, dilation: object, *rest: Any
+) -> Call:
+    (image, element), (count_include_pad, ceil_mode, channels_last, out, dtype, *options) = _image(x), rest
+    taps = per_axis(kernel, "kernel", image.ndim - 2, least=1)
+    steps = taps if stride is None else stride
+    geometry = parse_geometry((1, 1, *taps), steps, padding, dilation, 1, channels_last, "auto")
+    pairs = _checked_padding(geometry, padding, geometry.channels_first(image.shape)[2:])
+    result, stored = result_of(out, dtype, element)
+    op = PoolOp(
+        name,
+        stored,
+        geometry.arranged(1, 1, taps),
+        geometry.arranged(1, 1, geometry.stride),
+        geometry.arranged(1, 1, geometry.dilation),
+        _every_axis(pairs, (0, 0), geometry.channels_last),
+        _switch(ceil_mode, "ceil_mode"),
+        _switch(count_include_pad, "count_include_pad"),
+    )
+    return bound(op, [image], result, *options)
