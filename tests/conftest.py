@@ -21,8 +21,9 @@ from jitdnn.isa.levels import LEVELS, level_named
 from jitdnn.kernels.target import Target
 from jitdnn.ops import run
 from jitdnn.ops.machine import machine
+from jitdnn.ops.op import SHARED
 from jitdnn.runtime import entry
-from jitdnn.runtime.memory import SCRATCH_BYTES
+from jitdnn.runtime.memory import SCRATCH_BYTES, SHARED_BYTES
 from tests.emulator.guest import Guest
 from tests.levels import NATIVE, level_parameters
 
@@ -62,6 +63,7 @@ def make_runnable(guest, monkeypatch):
         if plan.isa in NATIVE:
             return launch(plan, buffers)
         named, reachable = dict(zip(plan._names, buffers, strict=False)), buffers[len(plan._names) :]
+        named[SHARED] = np.empty(SHARED_BYTES, np.uint8)
         for kernel, (_, shares, names, _) in zip(plan._kernels, plan._launches, strict=True):
             tasks = [task for share in shares for task in share]
             guest.run(kernel.code, [*(named[name] for name in names), *reachable], tasks)

@@ -10,13 +10,13 @@ import numpy as np
 from ..isa.levels import REFERENCE
 from ..ops import run
 from ..ops.machine import machine
-from ..ops.op import Layout, Op
+from ..ops.op import SHARED, Layout, Op
 from ..ops.plan import LONG_CALL_CYCLES
 from ..reference.cast import Array, numpy_type
 from ..runtime import log
 from ..runtime.memory import ARENA_AT, ARENA_BYTES, aligned_empty, own_scratch
 from ..runtime.native import address_of
-from ..runtime.pool import Check, Job, Step, pool
+from ..runtime.pool import SHARED_BUFFER, Check, Job, Step, pool
 from ..runtime.program_entry import FIRST_ARGUMENT
 from .nodes import Kind, Node
 from .program import PART_CYCLES, Planned, Program
@@ -110,6 +110,7 @@ class Executor:
             return
         assert plan
         threads, named = self.program.context.threads, dict(zip(plan._names, places, strict=True))
+        named[SHARED] = SHARED_BUFFER
         for kernel, (_, shares, names, cycles) in zip(plan._kernels, plan._launches, strict=True):
             for first in range(0, len(shares), threads):
                 own = shares[first : first + threads]
@@ -118,11 +119,13 @@ class Executor:
     def _parts(self) -> Iterator[list[Step | Check]]:
         part, cycles = list[Step | Check](), 0.0
         for planned in self.program.steps:
+            is_sharing = False  # and a signal's handler, between two parts, might overwrite that memory
             for step, own_cycles in self._native_steps(planned):
-                if cycles > PART_CYCLES:
+                if cycles > PART_CYCLES and not is_sharing:
                     yield part
                     part, cycles = [], 0
                 part.append(step)
+                is_sharing |= isinstance(step, Step) and SHARED_BUFFER in step.buffers
                 cycles += own_cycles
                 self.is_long |= cycles > LONG_CALL_CYCLES
         yield part

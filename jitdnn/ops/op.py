@@ -24,6 +24,7 @@ from .machine import machine
 Shape = tuple[int, ...]
 
 OUT = "out"  # the name of the result's buffer
+SHARED = "shared"  # of `SHARED_BYTES`, aligned to a page, that an Op's launches hand on to each other
 
 
 class Layout(NamedTuple):

@@ -13,9 +13,9 @@ from ..kernels.spec import KernelSpec
 from ..runtime import entry, log
 from ..runtime.cache import Cache
 from ..runtime.memory import Executable
-from ..runtime.pool import Job, Step
+from ..runtime.pool import SHARED_BUFFER, Job, Step
 from .machine import machine
-from .op import OUT, Context, Layout, Lowering, Op
+from .op import OUT, SHARED, Context, Layout, Lowering, Op
 
 _T = TypeVar("_T")
 
@@ -111,10 +111,10 @@ class Plan:
 
     def _job(self) -> Job:
         if self._loaded is None:
-            place = self._names.index
+            places = {SHARED: SHARED_BUFFER} | {name: (index, 0) for index, name in enumerate(self._names)}
             job = Job(
                 [
-                    Step(chosen.executable, launch.shares, [(place(name), 0) for name in launch.buffers])
+                    Step(chosen.executable, launch.shares, [places[name] for name in launch.buffers])
                     for chosen, launch in zip(self._kernels, self._launches, strict=True)
                 ]
             )

@@ -76,7 +76,7 @@ def _sort_arguments(values: Iterable[Any], arrays: list[Array], others: list[obj
 
 def _is_known_by_code(dtype: np.dtype[Any]) -> bool:
     """Numbers are, numpy's own or registered ones such as bfloat16. Records, strings and dates are not."""
-    return dtype.kind in "fiub" or dtype.isbuiltin == 2
+    return dtype.kind in "fiubc" or dtype.isbuiltin == 2
 
 
 def byte_range(buffer: Array) -> tuple[int, int]:

@@ -18,6 +18,7 @@ from .native import address_of, c_function, call_c, ffi, symbol
 
 SCRATCH_BYTES = 4 << 20  # per thread; only the pages that a kernel touches become real
 WORKSPACE_BYTES = 512 << 10  # after the scratch, for the fast entry; it starts with a word of 0
+SHARED_AT, SHARED_BYTES = 5 << 20, 1 << 20  # from a calling thread's scratch: what a launch leaves the next
 ARENA_BYTES = 32 << 20  # for programs' intermediate arrays, in a thread that calls them
 ARENA_AT = 6 << 20  # from the scratch
 _HUGE_PAGE = 2 << 20

@@ -11,13 +11,22 @@ import numpy as np
 
 from . import pool_code
 from .cache import once
-from .memory import Executable, aligned_zeros, install_forever, keep_forever, new_scratch, own_scratch
+from .memory import (
+    SHARED_AT,
+    Executable,
+    aligned_zeros,
+    install_forever,
+    keep_forever,
+    new_scratch,
+    own_scratch,
+)
 from .native import address_of, call_c, function_at
-from .pool_code import POOL_BYTES, QUEUE_BYTES, PoolField, Queue, StepField
+from .pool_code import CALLERS_SCRATCH, POOL_BYTES, QUEUE_BYTES, PoolField, Queue, StepField
 from .threads import process_cpus
 
 Task = Sequence[int]  # 64-bit words whose meaning is the kernel's own
 
+SHARED_BUFFER = CALLERS_SCRATCH, SHARED_AT  # for a `Step`: memory that lasts from one to the next
 _STEP_HEAD_BYTES = int(StepField.BUFFERS)
 # A fault kills the process at once if its signal is blocked, with no word from faulthandler.
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS")

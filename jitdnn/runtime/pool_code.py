@@ -19,6 +19,7 @@ from ..isa.program import Program
 from .mxcsr import DEFAULT as _DEFAULT_MXCSR
 from .threads import MAX_THREADS
 
+CALLERS_SCRATCH = -1  # in place of an index into the call's addresses
 QUEUE_BYTES = 128  # two cache lines, as CPUs fetch them in pairs
 _SPIN_TICKS = 1 << 20  # of the time-stamp counter: about 0.4 ms, which bridges Python code between calls
 _SPINS_BEFORE_YIELD = 2000
@@ -162,7 +163,7 @@ def run(pool_address: int, run_tasks_address: int) -> Program:
     stopped = asm.label("stopped")
     with asm.while_(step + StepField.KERNEL, "ne", 0):
         alone, done = asm.label("alone"), asm.label("done")
-        _list_buffers(asm, step, addresses, room, buffers)
+        _list_buffers(asm, step, addresses, room, scratch, buffers)
         asm.mov(task, step + StepField.TASKS)
         asm.add(task, step)
         asm.mov(left, step + StepField.TASK_COUNT)
@@ -205,8 +206,8 @@ def run(pool_address: int, run_tasks_address: int) -> Program:
     return asm.finish()
 
 
-def _list_buffers(asm: Assembler, step: Gpr, addresses: Mem, room: Mem, buffers: Gpr) -> None:
-    table, pair, left = rsi, rdx, rcx
+def _list_buffers(asm: Assembler, step: Gpr, addresses: Mem, room: Mem, scratch: Mem, buffers: Gpr) -> None:
+    table, pair, left, index = rsi, rdx, rcx, r10
     asm.mov(buffers, addresses)
     asm.mov(left, step + StepField.BUFFER_COUNT)
     with asm.when(left, "ne", 0):
@@ -214,8 +215,10 @@ def _list_buffers(asm: Assembler, step: Gpr, addresses: Mem, room: Mem, buffers:
         asm.mov(buffers, room)
         following = asm.place(asm.label("buffer"))
         asm.lea(pair, step + left * 8 + (StepField.BUFFERS - 16))
-        asm.mov(rax, pair + left * 8)
-        asm.mov(rax, table + rax * 8)
+        asm.mov(rax, scratch)
+        asm.mov(index, pair + left * 8)
+        with asm.when(index, "ne", CALLERS_SCRATCH):
+            asm.mov(rax, table + index * 8)
         asm.add(rax, pair + left * 8 + 8)
         asm.mov(buffers + left * 8 - 8, rax)
         asm.dec(left)
