@@ -1,0 +1,44 @@
+"""A node that has no generated code, as a function that runs it in `onnx.reference`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, TypeProto, helper
+
+from ..._late import late_import
+from .table import Function, Tensor
+
+
+def in_reference(node: NodeProto, types: Sequence[TypeProto], opsets: Mapping[str, int]) -> Function:
+    with late_import:
+        from onnx.reference import ReferenceEvaluator
+
+    own = NodeProto()
+    own.CopyFrom(node)
+    own.input[:] = inputs = [name and f"input {place}" for place, name in enumerate(node.input)]
+    own.output[:] = outputs = [f"output {place}" for place in range(len(node.output))]
+    graph = helper.make_graph(
+        [own],
+        "node",
+        [helper.make_value_info(name, each) for name, each in zip(inputs, types, strict=True) if name],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()])
+    try:
+        if any(each.type == AttributeProto.GRAPH for each in node.attribute):
+            raise NotImplementedError("it holds a graph")
+        evaluator = ReferenceEvaluator(model)
+    except (NotImplementedError, RuntimeError) as error:
+        raise NotImplementedError(
+            f"the operator {node.op_type!r} of the domain {node.domain or 'ai.onnx'!r} has no generated "
+            "code, and onnx.reference cannot run it either"
+        ) from error
+
+    def run(*values: Tensor) -> tuple[Any, ...]:
+        with np.errstate(all="ignore"):
+            return tuple(evaluator.run(None, dict(zip(inputs, values, strict=True))))
+
+    return run

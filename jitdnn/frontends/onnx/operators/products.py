@@ -1,0 +1,57 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ....api.matmul import matmul as jd_matmul
+from ..network import Network, Value
+from ..table import MICROSOFT, Tensor, operator, rule
+from .common import cast, wide
+
+
+@operator("MatMul")
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype.name == "bfloat16":  # for which numpy has no product
+        return jd_matmul(a, b)
+    return a @ b
+
+
+def _transposed(x: Tensor) -> Tensor:
+    return np.swapaxes(x, -1, -2) if x.ndim > 1 else x
+
+
+def _scaled(product: Tensor, c: Tensor, *, alpha: float, beta: float) -> Tensor:
+    total = product if alpha == 1 else wide(product) * alpha
+    if c is not None and beta:
+        total = total + (c if beta == 1 else wide(c) * beta)
+    return cast(total, product.dtype)
+
+
+@rule("Gemm")
+def gemm(
+    network: Network,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    """Weights are transposed at load, so that only their packed copy stays."""
+    a, b = (network.apply(_transposed, x) if flag else x for x, flag in ((a, transA), (b, transB)))
+    return network.apply(_scaled, network.apply(matmul, a, b), c, alpha=alpha, beta=beta)
+
+
+@rule("FusedMatMul", domain=MICROSOFT)
+def fused_matmul(
+    network: Network, a: Value, b: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0
+) -> Value:
+    return gemm(network, a, b, alpha=alpha, transA=transA, transB=transB)
+
+
+@operator("Einsum")
+def einsum(*operands: Tensor, equation: str) -> Tensor:
+    return np.einsum(equation, *map(wide, operands))

@@ -1,0 +1,107 @@
+"""The types of a model's values. Tracing finds them anyway, so `onnx` infers them only if asked at load.
+
+That is when a standard function depends on them, or once some value is of a type with no generated code.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnx import NodeProto, TensorProto, TypeProto, checker, helper, shape_inference
+
+from ...reference.cast import Array
+from .network import Value
+from .table import Declined
+
+_NAMES = "FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 UNDEFINED"
+_SUPPORTED = frozenset(getattr(TensorProto, name) for name in _NAMES.split())
+_NIBBLES = (TensorProto.INT4, TensorProto.UINT4)
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
+
+
+def element_of(declared: TypeProto) -> int:
+    """Through sequences and optionals. A map counts as strings."""
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    return int(TensorProto.STRING if kind == "map_type" else declared.tensor_type.elem_type)
+
+
+def _require(element: int) -> None:
+    if element not in _SUPPORTED:
+        raise Declined(f"on {TensorProto.DataType.Name(element).lower()}")
+
+
+class Types:
+    def __init__(self) -> None:
+        self._known: dict[Value, TypeProto | Value] = {}
+        self._pending: deque[tuple[Any, ...]] = deque()
+        self.are_usual = True
+
+    def constant(self, array: Array) -> Value:
+        self.are_usual &= helper.np_dtype_to_tensor_dtype(array.dtype) in _SUPPORTED
+        return Value(array, is_data=False)
+
+    def declared(self, given: TypeProto) -> Value:
+        self.are_usual &= element_of(given) in _SUPPORTED
+        self._known[value := Value()] = given
+        return value
+
+    def alias(self, original: Value) -> Value:
+        self._known[value := Value()] = original
+        return value
+
+    def defer(
+        self,
+        node: NodeProto,
+        schema: Any,
+        opsets: Mapping[str, int],
+        inputs: Mapping[str, Value],
+        outputs: Sequence[Value],
+    ) -> None:
+        self._pending.append((node, schema, opsets, inputs, outputs))
+
+    def of(self, value: Value | None) -> TypeProto:
+        """An empty one if it is not known."""
+        while self._pending:
+            self._infer(*self._pending.popleft())
+        return self._found(value)
+
+    def _found(self, value: Value | None) -> TypeProto:
+        if value and hasattr(array := value.constant, "dtype"):
+            return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        found = self._known.get(value) if value else None
+        return self._found(found) if isinstance(found, Value) else found or TypeProto()
+
+    def _infer(
+        self,
+        node: NodeProto,
+        schema: Any,
+        opsets: Mapping[str, int],
+        inputs: Mapping[str, Value],
+        outputs: Sequence[Value],
+    ) -> None:
+        given = {name: self._found(value) for name, value in inputs.items()}
+        imports = [helper.make_opsetid(*each) for each in opsets.items()]
+        # Other domains' operators mostly keep their first input's element type.
+        first = element_of(next(iter(given.values()), TypeProto()))
+        found = dict.fromkeys(node.output, helper.make_tensor_type_proto(first, None))
+        try:
+            if schema:
+                found = shape_inference.infer_node_outputs(schema, node, given, opset_imports=imports)
+        except (shape_inference.InferenceError, checker.ValidationError, KeyError, ValueError):
+            return  # it wants an input's type or values. Tracing will tell if the node is wrong
+        for name, value in zip(node.output, outputs, strict=False):
+            if name in found:
+                self._known.setdefault(value, found[name])
+
+    def require_supported(
+        self, name: str, inputs: Sequence[Value | None], attributes: dict[str, Any]
+    ) -> None:
+        for key in _TYPE_ATTRIBUTES:
+            _require(attributes.get(key, 0))
+        for value in () if self.are_usual else filter(None, inputs):
+            element = element_of(self.of(value))
+            if not (name == "DequantizeLinear" and element in _NIBBLES and value.constant is not None):
+                _require(element)
