@@ -13,6 +13,7 @@ from .api.layout import pad, reorder, zero_pad
 from .api.matmul import Matmul, matmul
 from .api.network import attention, avg_pool, layer_norm, max_pool, rms_norm, softmax
 from .frontends.jit import TraceError, jit
+from .frontends.onnx.load import load
 from .frontends.quantized.matrix import Quantized, quantize
 from .ops.machine import UnsupportedIsaError
 from .ops.plan import Plan, cache_clear, cache_info
@@ -44,6 +45,7 @@ __all__ = [
     "get_num_threads",
     "jit",
     "layer_norm",
+    "load",
     "matmul",
     "max_pool",
     "neg",

@@ -17,7 +17,17 @@ from ..ops.run import Call
 from ..reference.cast import numpy_type
 from ..runtime.dlpack import tensor_behind
 from . import tags
-from .arrays import Array, Rearranged, callers_threads, known_type, new_array, record_write, still_valid, view
+from .arrays import (
+    Array,
+    Rearranged,
+    Traced,
+    callers_threads,
+    known_type,
+    new_array,
+    record_write,
+    still_valid,
+    view,
+)
 from .dispatch import LazyDispatcher, deferred
 from .stored import Stored
 
@@ -117,11 +127,13 @@ class Blocked(Rearranged, Stored):
 
     def _operand(self) -> Array:
         form = self._format
-        return (
-            self._copied(form.unblocked(), callers_threads.get())
-            if form.blocks
-            else _logical(self._data, form)
-        )
+        if not form.blocks:
+            return _logical(self._data, form)
+        if self._view.size and not isinstance(data := self._data, Traced):
+            digits = form.fewest_digits(data.strides)
+            if all(len(own) == 1 for own in digits):  # the blocks only pad it
+                return np.lib.stride_tricks.as_strided(data, form.shape, [own[0][1] for own in digits])
+        return self._copied(form.unblocked(), callers_threads.get())
 
     def _stand_in(self) -> Array:
         if not self._format.blocks:

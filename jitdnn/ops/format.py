@@ -51,6 +51,19 @@ class Format(Immutable):
             place_values[owner] *= length
         return found
 
+    def fewest_digits(self, strides: Shape) -> list[Digits]:
+        """Without those that are always 0, or that only go on where the next finer one ends."""
+        found: list[Digits] = []
+        for length, digits in zip(self.shape, self.digits(strides), strict=True):
+            kept = [digits[-1]]
+            for place_value, stride in reversed(digits[:-1]):
+                if place_value == kept[0][0]:  # the finer one is a block of one
+                    kept[0] = place_value, stride
+                elif place_value < length and stride * kept[0][0] != place_value * kept[0][1]:
+                    kept.insert(0, (place_value, stride))
+            found.append(tuple(kept))
+        return found
+
     @lru_cache(1024)  # noqa: B019 (formats are cached anyway)
     def nests_with(self, other: Format) -> bool:
         """Whether one set of digits serves both. Blocks of 3 and of 16 have none."""
