@@ -18,6 +18,7 @@ Padding = int | str | Sequence[int | Sequence[int]]
 
 _bind_max_pool = deferred("images", "max_pool")
 _bind_avg_pool = deferred("images", "avg_pool")
+_bind_resize = deferred("images", "resize")
 _bind_softmax = deferred("network", "softmax")
 _bind_layer_norm = deferred("network", "layer_norm")
 _bind_rms_norm = deferred("network", "rms_norm")
@@ -27,6 +28,7 @@ _rms_norm = LazyDispatcher(_bind_rms_norm, out_at=3)
 _attention = LazyDispatcher(_bind_attention, out_at=7)
 _max_pool = LazyDispatcher(_bind_max_pool, out_at=7)
 _avg_pool = LazyDispatcher(_bind_avg_pool, out_at=7)
+_resize = LazyDispatcher(_bind_resize, out_at=5)
 _softmax = LazyDispatcher(_bind_softmax, out_at=2)
 _layer_norm = LazyDispatcher(_bind_layer_norm, out_at=4)
 
@@ -81,6 +83,29 @@ def avg_pool(
     return _avg_pool.call(
         x, kernel, stride, padding, count_include_pad, ceil_mode, channels_last, out, dtype, isa, threads
     )
+
+
+@planned_by(_bind_resize)
+def resize(
+    x: npt.ArrayLike,
+    size: PerAxis,
+    *,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    channels_last: bool = False,
+    out: Array | None = None,
+    dtype: npt.DTypeLike | None = None,
+    isa: str | None = None,
+    threads: int | None = None,
+) -> Array:
+    """`x`, which is (N, C, *spatial) or else `channels_last`, with a new `size`, as PyTorch's `interpolate`.
+
+    `x` may hold integers.
+
+    mode: "nearest", or "linear" along each of the 1 to 3 spatial axes.
+    align_corners: for "linear", maps the corner pixels' centres onto each other, and not their outer edges.
+    """
+    return _resize.call(x, size, mode, align_corners, channels_last, out, dtype, isa, threads)
 
 
 @planned_by(_bind_softmax)

@@ -1,4 +1,4 @@
-"""The arguments of pooling."""
+"""The arguments of pooling and resizing."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...isa.types import F64, Type
+from ...isa.types import F64, Type, float_lanes
+from ...kernels.resize.samples import Samples, linear, nearest
 from ...ops.geometry import Geometry, Pairs
 from ...ops.op import Shape
 from ...ops.pooling import PoolOp
+from ...ops.resize import ResizeOp
 from ...ops.run import Call
 from ..arrays import Array, as_operand, element_type, result_of
 from ..dispatch import bound
 from .geometry import parse_geometry, per_axis
 
 _T = TypeVar("_T")
+
+_MOST_SMALL_SIDES = 128  # PyTorch finds such an image's nearest pixels in float32, whatever its type
+_LONGEST_RESIZED = 1 << 24  # float32 counts no further, and the tables grow with it
 
 
 def _image(x: object) -> tuple[Array, Type]:
@@ -78,4 +83,35 @@ def _pool(
         _switch(ceil_mode, "ceil_mode"),
         _switch(count_include_pad, "count_include_pad"),
     )
+    return bound(op, [image], result, *options)
+
+
+def resize(
+    x: object, size: object, mode: object, align_corners: object, channels_last: object, *rest: Any
+) -> Call:
+    (image, element), (out, dtype, *options) = _image(x), rest
+    is_last, aligns = _switch(channels_last, "channels_last"), _switch(align_corners, "align_corners")
+    lengths, sizes = (
+        image.shape[1:-1] if is_last else image.shape[2:],
+        per_axis(size, "size", image.ndim - 2, 1),
+    )
+    if not isinstance(mode, str) or mode not in ("nearest", "linear"):
+        raise ValueError(f"mode must be 'nearest' or 'linear', in any number of dimensions, not {mode!r}")
+    if aligns and mode == "nearest":
+        raise ValueError("align_corners is only for mode='linear'")
+    if 0 in lengths:
+        raise ValueError(f"x of shape {image.shape} has no pixels to resize")
+    if max(sizes) > _LONGEST_RESIZED:
+        raise ValueError(f"size {sizes} is past the limit of {_LONGEST_RESIZED} pixels along an axis")
+    (result, stored), precision = result_of(out, dtype, element), float_lanes(element).numpy_name
+
+    def samples(inputs: int, outputs: int) -> Samples | None:
+        if inputs == outputs:
+            return None
+        if mode == "nearest":
+            is_small = len(sizes) == 2 and sum(sizes) <= _MOST_SMALL_SIDES
+            return nearest(inputs, outputs, "float32" if is_small else precision)
+        return linear(inputs, outputs, aligns, precision)
+
+    op = ResizeOp(stored, _every_axis(tuple(map(samples, lengths, sizes)), None, is_last))
     return bound(op, [image], result, *options)

@@ -235,7 +235,9 @@ def _instruction(vec: Vectors, node: Expr, target: Any, *sources: Any) -> None:
     elif op == "convert":
         asm.vcvtqq2pd(target, *sources)
     elif op == "permute":
-        asm.vpermps(target, *sources)
+        asm.emit("vpermw" if vec.type.size == 2 else "vpermps", target, *sources)
+    elif op == "permute_bytes":
+        asm.vpshufb(target, *sources)
     elif op == "sqrt":
         vec.emit(op, target, *sources)
     elif op in ("round", "fraction"):
