@@ -2,35 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..isa.dot import Amx, Bf16Dot, DotUnit
-from ..isa.levels import AMX, AVX512_BF16, Level
-from ..isa.operands import Number
-from ..isa.types import BF16, F16, F32, Type
-from ..kernels.attention.common import AttentionSpec, AttentionTask
-from ..kernels.attention.few import FewQueriesKernel
-from ..kernels.attention.many import ManyQueriesKernel
-from ..kernels.attention.paired import PairedKernel
-from ..kernels.epilogue import Matrix
-from ..kernels.nest import Axis, own_word, task_record
-from ..kernels.partition import Box, partition
-from ..kernels.spec import KernelSpec, Launch
-from ..kernels.target import ceil_div
+from ..isa.types import F16, F32, Type
+from ..kernels.attention.planner import AttentionProblem, plan_few, plan_many
+from ..kernels.epilogue import Strides
+from ..kernels.nest import Axis
 from ..reference.attention import attention
 from ..reference.cast import Array, cast, numpy_type
+from ..runtime.memory import SHARED_BYTES
 from .loop import axes_of, broadcast_shape
-from .op import OUT, Context, Layout, Lowering, Op, Shape
+from .op import OUT, SHARED, Context, Layout, Lowering, Op, Shape
+from .precision import Precision
 
 MOST_WIDTH = 2048  # so that a block of queries, keys and results fits in scratch
-
-_BLOCK = 96  # keys: whole tiles and whole vectors, whose scores stay in L1
-_BYTES_PER_CYCLE = 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +32,8 @@ class AttentionOp(Op):
     has_mask: bool
     has_lengths: bool
     blind_gives_nan: bool = False  # a query that sees no key, as when softmax is written out; or else zeros
-    fpmath: str = "strict"
+    precision: Precision = Precision()  # noqa: RUF009
+    fpmath: str = "strict"  # that of the program around it
 
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         q, k, v = shapes = [each.shape for each in inputs[:3]]
@@ -77,12 +66,19 @@ class AttentionOp(Op):
             )
         return cast(result.reshape(shape), numpy_type(self.type))
 
-    def _paired_unit(self, level: Level, types: Sequence[Type]) -> DotUnit | None:
-        """It rounds the softmax's weights to bfloat16: the result must be no finer, or `fpmath` agree."""
-        is_permitted = {*types, self.type} == {BF16} or (self.fpmath in ("bf16", "any") and F16 not in types)
-        if not (is_permitted and level.includes(AVX512_BF16)):
-            return None
-        return (Amx if level.includes(AMX) else Bf16Dot)(level, BF16, BF16, F32)
+    @property
+    def flushes(self) -> bool:
+        return self.precision.ftz
+
+    def _multiplied(self, inputs: Sequence[Layout]) -> tuple[Type, Type]:
+        """As the operands of a product. The softmax's weights count as float32, unless the result, or a
+        relaxed sum, is rounded as coarsely as they would be."""
+        types = {each.type for each in inputs[:3]}
+        if types == {self.type} or (types == {F16} and self.precision.accumulation == "relaxed"):
+            return inputs[0].type, inputs[0].type
+        halves = sorted(types - {F32}, key=str)
+        first, second, *_ = *halves, F32, F32
+        return first, second
 
     def _axes(self, layouts: Sequence[Layout]) -> list[Axis]:
         """The batch's, then the keys' heads, and then the query heads that share one."""
@@ -106,87 +102,39 @@ class AttentionOp(Op):
         ]
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
-        q, k, v, mask, *_ = inputs
-        level, axes, lanes = context.level, self._axes([*inputs, out]), context.level.vector_bytes // 4
-        (queries, width), (keys, value_width) = q.shape[-2:], v.shape[-2:]
-        strides = [list(each.strides_as((1, 1, *each.shape))[-2:]) for each in (q, k, v, mask, out)]
-        most_rows = 6 if level.evex else 2
-        if queries == 1:  # the heads of a group are the rows
-            group, within = axes.pop()
-            for_a_thread = max(group * math.prod(axis.length for axis in axes) // context.threads, 1)
-            rows = max(count for count in range(1, min(most_rows, for_a_thread) + 1) if group % count == 0)
-            axes.append(Axis(group // rows, tuple(rows * stride for stride in within)))
-            strides[0][0], strides[3][0], strides[4][0] = within[0], within[3], within[-1]
-        else:
-            rows = (
-                queries if queries <= most_rows else lanes * _vectors(queries, lanes, 4 if level.evex else 2)
-            )
-        words, variables = itertools.count(AttentionTask.STRIDES), list[int]()
-
-        def number(stride: int, element: Type) -> Number:
-            if stride in (0, element.size):
-                return stride
-            variables.append(stride)
-            return own_word(len(inputs) + 1, len(axes), next(words))
-
-        queried, keyed, valued, masked, result = [
-            Matrix(each.type, *(number(stride, each.type) for stride in own))
-            for each, own in zip((q, k, v, mask, out), strides, strict=True)
-        ]
-        spec = AttentionSpec(
-            level,
-            len(axes),
-            queried,
-            keyed,
-            valued,
-            masked if self.has_mask else None,
-            result,
+        (queries, width), (keys, value_width) = inputs[0].shape[-2:], inputs[2].shape[-2:]
+        layouts, multiplied = [*inputs, out], self._multiplied(inputs)
+        problem = AttentionProblem(
+            context.level,
+            self._axes(layouts),
+            [Strides(each.type, *each.strides_as((1, 1, *each.shape))[-2:]) for each in layouts],
+            queries,
+            keys,
             width,
             value_width,
+            self.has_mask,
             self.has_lengths,
             self.is_causal,
             self.blind_gives_nan,
-            _BLOCK,
         )
-        is_few = queries <= most_rows
-        kernel: KernelSpec = (
-            FewQueriesKernel(spec, rows, queries > 1) if is_few else ManyQueriesKernel(spec, rows // lanes)
-        )
-        if unit := None if is_few else self._paired_unit(level, (q.type, k.type, v.type)):
-            kernel = PairedKernel(spec, rows // lanes, unit)
-        block_cycles = (
-            max(keys, 1)
-            * (width + value_width + 16)
-            * (rows / lanes / 1.5 + k.type.size / _BYTES_PER_CYCLE * is_few)
-        )
-
-        def tasks(box: Box) -> Iterator[list[int]]:
-            first, last = box[-1].start * rows, min(box[-1].stop * rows, queries)
-            origin = [first * strides[0][0], 0, 0, first * strides[3][0], 0, 0, first * strides[4][0]]
-            yield task_record(origin, axes, box[:-1], last - first, keys, queries - 1 - first, *variables)
-
-        sides = [*(axis.length for axis in axes), ceil_div(queries, rows)]
-        boxes = partition(sides, context.threads, lambda box: math.prod(box) * block_cycles)
-        shares = [[task for box in share for task in tasks(box)] for share in boxes]
+        precision = self.precision if self.fpmath == "strict" else self.precision._replace(fpmath=self.fpmath)
+        names = *self.operands, OUT, SHARED
+        if problem.has_few_queries:
+            launches, own_notes = plan_few(problem, context.threads, names, SHARED_BYTES)
+        else:
+            unit = precision.unit(context.level, *multiplied)
+            launches, own_notes = plan_many(problem, context.threads, names, unit)
 
         def notes() -> Iterator[str]:
-            heads = math.prod(out.shape[:-2])
-            yield f"problem: {heads} heads of {queries} queries and {keys} keys, {width} wide"
-            if is_few:
-                yield f"lanes: along the width; each key and value is read once for {rows} rows"
-            else:
-                yield f"lanes: a query to each; blocks of {rows} queries and {_BLOCK} keys, sums in float32"
-            if unit:
-                yield f"unit: {unit}; the softmax's weights are rounded to bfloat16"
-            elif not is_few:
-                yield 'not the bfloat16 units: they need avx512_bf16 or amx, and bfloat16 or fpmath="bf16"'
+            yield f"problem: {problem.heads} heads of {queries} queries and {keys} keys, {width} wide"
+            yield from own_notes
             if self.is_causal:
                 yield "causal: keys that no query of a block sees are skipped"
+            if not problem.has_few_queries:
+                yield from precision.passed_over(context.level, *multiplied)
+                if F32 in multiplied and F32 not in [each.type for each in inputs[:3]]:
+                    yield "the softmax's weights count as a float32 operand, unless the result is as narrow"
+            elif F32 not in multiplied:
+                yield "not the dot units for half types: with so few queries, reading the keys takes longer"
 
-        launch = Launch(kernel, shares, (*self.operands, OUT), math.prod(sides) * block_cycles)
-        return Lowering([launch], notes)
-
-
-def _vectors(queries: int, lanes: int, most: int) -> int:
-    """For a block of queries: the count that wastes least, where a narrow tile leaves the units idle."""
-    return min(range(most, 0, -1), key=lambda count: ceil_div(queries, count * lanes) * max(count + 0.3, 1.6))
+        return Lowering(launches, notes)

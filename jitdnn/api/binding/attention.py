@@ -52,9 +52,9 @@ def bind(
     arrays = [_floats(value, name) for value, name in zip((q, k, v), "qkv", strict=True)]
     if not isinstance(causal, int | np.bool_) or causal not in (0, 1):
         raise ValueError(f"causal must be True or False, not {causal!r}")
-    mode = parse_precision(fpmath, "strict").fpmath
+    precision = parse_precision(fpmath, "strict")
     result, stored = result_of(out, dtype, type_of(arrays[0].dtype))
-    op = AttentionOp(stored, bool(causal), mask is not None, key_lengths is not None, fpmath=mode)
+    op = AttentionOp(stored, bool(causal), mask is not None, key_lengths is not None, precision=precision)
     shape, (keys, width) = op.infer(list(map(layout_of, arrays)))[1], arrays[1].shape[-2:]
     if mask is not None:
         if (mask := as_real(mask, "mask")).dtype.kind in "iu":

@@ -7,7 +7,7 @@
       O = O * 2^(most - new) + P @ V                 the same tile
     out = O / sum
 
-Here is what they all share. `many` has a query to a lane, as has `paired`, and `few` a key.
+Here is what all share. `many` has a query to a lane, as has `paired`, and `few` and `pieces` a key.
 Buffers: Q, K, V, the mask, the key lengths, the scale and the result. Q stands in for those that are absent.
 """
 
@@ -34,7 +34,7 @@ from ..nest import Cursors, Nest, Span, at_most, fork, product, step
 from ..stage import stage_rows
 from ..target import CACHE_LINE, round_up
 
-Q, K, V, MASK, LENGTHS, SCALE, OUT = range(7)
+Q, K, V, MASK, LENGTHS, SCALE, OUT, PIECES = range(8)
 
 _LOG2_E = math.log2(math.e)
 _LEAST_EXPONENT = -100  # a smaller weight is 0, so that no product is subnormal, which would be very slow
@@ -45,7 +45,10 @@ class AttentionTask(IntEnum):
     ROWS = 0  # of queries
     KEYS = 1
     ROWS_AFTER_FIRST = 2  # so many keys at the end are hidden from the first row by a causal mask
-    STRIDES = 3  # those of the matrices that are not compiled in
+    MOST_PIECES = 3  # that the keys may be cut into
+    FIRST_PIECE = 4
+    PIECE_STEP = 5  # to this task's next
+    STRIDES = 6  # those of the matrices that are not compiled in
 
 
 class AttentionSpec(NamedTuple):
@@ -65,16 +68,12 @@ class AttentionSpec(NamedTuple):
 
 
 class Attention(ABC):
+    buffers = OUT + 1
+
     def __init__(self, spec: AttentionSpec, name: str, unit: DotUnit | None = None) -> None:
-        self.spec, self.asm = (
-            spec,
-            (asm := Assembler(spec.level, f"attention_{spec.level.name}_{spec.k.type}_{name}")),
-        )
-        self.vec, self.nest, self.unit = (
-            Vectors(asm, F32),
-            Nest(asm, OUT + 1, spec.rank),
-            unit or Fma(spec.level, F32, F32, F32),
-        )
+        self.spec, self.unit = spec, unit or Fma(spec.level, F32, F32, F32)
+        self.asm = Assembler(spec.level, f"attention_{spec.level.name}_{spec.k.type}_{name}")
+        self.vec, self.nest = Vectors(self.asm, F32), Nest(self.asm, self.buffers, spec.rank)
         self._scratch_bytes = 0
         # Scores are in powers of two from the start, unless a mask's lowest float would then overflow.
         self.is_additive = spec.mask is not None and spec.mask.type.size > 1
@@ -177,26 +176,19 @@ class Attention(ABC):
             asm.cmovg(length, keys)
         return asm.slot(length)
 
-    def each_block(self, at: Cursors, keys: Mem, hidden: Mem, later_rows: Number | Mem) -> None:
-        """`hidden` keys are hidden from the first row, and `later_rows` fewer from the last."""
+    def each_block(self, at: Cursors, keys: Mem, hidden: Mem, later_rows: Mem | None = None) -> None:
+        """`hidden` keys are hidden from the first row, and from the last `later_rows` fewer, or else none."""
         asm, spec = self.asm, self.spec
-        left, visible = (
-            asm.slot(keys),
-            asm.slot(keys),
-        )  # to the last row, and to the first, from this block on
+        left, visible = asm.slot(keys), asm.slot(keys)  # to the last row and the first, from this block on
         if spec.is_causal:
             with asm.scope():
                 asm.sub(visible, asm.gpr(hidden))
-            asm.copy(left, visible)
-            asm.advance(left, later_rows)
+            if later_rows:
+                asm.copy(left, visible)
+                asm.advance(left, later_rows)
         across = spec.mask.column_stride if spec.mask else 0
-        strides = [
-            0,
-            *(product(asm, spec.block, each) for each in (spec.k.row_stride, spec.v.row_stride, across)),
-            0,
-            0,
-            0,
-        ]
+        per_key = {K: spec.k.row_stride, V: spec.v.row_stride, MASK: across}
+        strides = [product(asm, spec.block, per_key.get(buffer, 0)) for buffer in range(self.buffers)]
         at = fork(asm, at, strides)
         with asm.while_(left, "g", 0):
             with asm.scope():

@@ -36,10 +36,10 @@ class FewQueriesKernel(NamedTuple):
     are_queries: bool  # so each row sees one key more than the row before, under a causal mask
 
     def generate(self) -> Program:
-        return _Few(self).write()
+        return FewQueries(self).write()
 
 
-class _Few(Attention):
+class FewQueries(Attention):
     def __init__(self, kernel: FewQueriesKernel) -> None:
         spec, self.rows, self.are_queries = kernel
         super().__init__(spec, f"{self.rows}_rows")
@@ -50,27 +50,34 @@ class _Few(Attention):
         self.most, self.total, self.decay = (self.reserve(self.rows * self.vec.bytes) for _ in range(3))
 
     def write(self) -> Program:
-        asm, vec, spec = self.asm, self.vec, self.spec
-        with self.nest.axes() as at, asm.scope():
-            stage_rows(
-                asm, self.unit, self.queries, self.pitches[0], at[Q], spec.q, self.rows, Span(asm, spec.width)
-            )
-            with asm.scope():
-                scale, value, pointer = self.scale(at), vec.new(), asm.pointer(self.queries)
-                with asm.loop(self.rows * self.pitches[0] // vec.bytes):
-                    vec.mul(value, scale, pointer + 0)
-                    asm.vmovups(pointer + 0, value)
-                    asm.add(pointer, vec.bytes)
-                vec.move(value, 0)
-                for offset in range(0, self.rows * self.pitches[2], vec.bytes):
-                    asm.vmovups(self.outputs + offset, value)
-            self.start(self.most, self.total, self.rows)
-            hidden = self.nest.word(AttentionTask.ROWS_AFTER_FIRST)
-            self.each_block(at, self.key_count(at), hidden, (self.rows - 1) * self.are_queries)
-            self._end(at[OUT])
-        return asm.finish()
+        with self.nest.axes() as at, self.asm.scope():
+            self.attend(at)
+        return self.asm.finish()
 
-    def _end(self, first_row: Mem) -> None:
+    def attend(self, at: Cursors) -> None:
+        self.begin(at)
+        self.each_block(at, self.key_count(at), self.nest.word(AttentionTask.ROWS_AFTER_FIRST))
+        self.end(at[OUT])
+
+    def begin(self, at: Cursors) -> None:
+        asm, vec, spec, pitch = self.asm, self.vec, self.spec, self.pitches[0]
+        stage_rows(asm, self.unit, self.queries, pitch, at[Q], spec.q, self.rows, Span(asm, spec.width))
+        with asm.scope():
+            scale, value, pointer = self.scale(at), vec.new(), asm.pointer(self.queries)
+            with asm.loop(self.rows * pitch // vec.bytes):
+                vec.mul(value, scale, pointer + 0)
+                asm.vmovups(pointer + 0, value)
+                asm.add(pointer, vec.bytes)
+        self.clear_outputs()
+        self.start(self.most, self.total, self.rows)
+
+    def clear_outputs(self) -> None:
+        with self.asm.scope():
+            zeros = self.vec.new(0)
+            for offset in range(0, self.rows * self.pitches[2], self.vec.bytes):
+                self.asm.vmovups(self.outputs + offset, zeros)
+
+    def end(self, first_row: Mem) -> None:
         asm, vec, out, width = self.asm, self.vec, self.spec.out, self.spec.value_width
         row, outputs, total, inverse = (
             asm.gpr(first_row),

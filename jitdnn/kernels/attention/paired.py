@@ -1,4 +1,4 @@
-"""Attention on the bfloat16 dot units, vdpbf16ps and AMX, which take neighbouring K values in pairs.
+"""Attention on the dot units for bfloat16 and float16, which all take neighbouring K values in pairs.
 
 It is `many` with other operands. Q is transposed a pair at a time, and so is not scaled: the scores are.
 Two keys' weights are rounded into one lane, and V is staged transposed, so that its keys are neighbours too.
@@ -7,6 +7,7 @@ Two keys' weights are rounded into one lane, and V is staged transposed, so that
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from ...isa.operands import Gpr, Mem, Vec
 from ...isa.program import Program
 from ...isa.rounding import HIGH_WORD
 from ...isa.shuffle import interleave
-from ...isa.types import BF16, F32, U32
+from ...isa.types import F16, F32, U32
 from ..amx_tile import new_tile
 from ..epilogue import Matrix
 from ..expr.emit import Sink, emit
@@ -31,6 +32,8 @@ from .common import AttentionSpec, K, Q, V
 from .many import HEIGHT, ManyQueries
 
 _HALF_A_PLACE = 0x8000  # of a bfloat16, in a float32's bits
+_HEADROOM = 2.0**15  # weights are at most 1, so this uses all of float16's range. It cancels in O / sum
+_ALTERNATE_WORDS = struct.pack("<32H", *(word // 2 + word % 2 * 32 for word in range(32)))
 
 
 class PairedKernel(NamedTuple):
@@ -59,7 +62,7 @@ class _Paired(ManyQueries):
         def load(rows: Iterator[Mem], square: Gpr, columns: int) -> None:
             values = [vec.new(0) for _ in range(vec.lanes)]
             for source, value in zip(rows, values, strict=True):
-                convert.load_packed(asm, value, BF16, source, q.type, columns, q.column_stride)
+                convert.load_packed(asm, value, self.unit.b_type, source, q.type, columns, q.column_stride)
             for index, value in enumerate(interleave(asm, values, 4)):
                 asm.vmovups(square + index * self.row_bytes, value)
 
@@ -86,7 +89,8 @@ class _Paired(ManyQueries):
     def score(self, at: Cursors, keys: Mem) -> None:
         """A tile register has no mask, so AMX reads a copy, whose spare rows give scores that go unused."""
         asm, spec, target = self.asm, self.spec, self.nest.in_scratch(self.scores.displacement)
-        k, source = self.readable(spec.k, at[K], keys, spec.width, spec.k.type is BF16 and not self.is_amx)
+        in_place = spec.k.type is self.unit.a_type and not self.is_amx
+        k, source = self.readable(spec.k, at[K], keys, spec.width, in_place)
 
         def tile(rows: int | Count) -> None:
             assert isinstance(rows, int)
@@ -115,17 +119,37 @@ class _Paired(ManyQueries):
         asm.and_(pairs, -depth)
         asm.shr(pairs, 1)
         asm.lea(scores, self.scores)
-        weights, largest, total = asm.gpr(scores), read("most", F32), read("total", F32)
+        weights = asm.gpr(scores)
         with asm.loop(pairs):
             for own, running, offset in zip(most, sums, self.offsets, strict=True):
-                even, odd = (self.weight(read(offset + row, F32), largest) for row in (0, self.row_bytes))
-                low, high = (each.bitcast(U32) + _HALF_A_PLACE for each in (even, odd))
-                results: list[tuple[Expr, Sink]] = [
-                    (total + (even + odd), running),
-                    (low >> 16 | high & HIGH_WORD, partial(asm.vmovups, weights + offset)),
-                ]
-                emit(asm, results, lambda node: scores + int(node.value), {total: running}, {largest: own})
+                with asm.scope():
+                    self._weigh_pair(scores + offset, weights + offset, own, running)
             step(asm, (scores, weights), (2 * self.row_bytes, self.row_bytes))
+
+    def _weigh_pair(self, scores: Mem, target: Mem, largest: Vec, running: Vec) -> None:
+        asm, most, total = self.asm, read("most", F32), read("total", F32)
+        even, odd = (self.weight(read(row, F32), most) for row in (0, self.row_bytes))
+
+        def write(*results: tuple[Expr, Sink]) -> None:
+            added = total + (even + odd), running
+            emit(
+                asm,
+                [added, *results],
+                lambda node: scores + int(node.value),
+                {total: running},
+                {most: largest},
+            )
+
+        if self.unit.b_type is not F16:
+            low, high = (each.bitcast(U32) + _HALF_A_PLACE for each in (even, odd))
+            write((low >> 16 | high & HIGH_WORD, partial(asm.vmovups, target)))
+            return
+        if not self.unit.run:  # sums in float16 would overflow
+            even, odd = even * _HEADROOM, odd * _HEADROOM
+        write((even, first := self.vec.new()), (odd, second := self.vec.new()))
+        halves = [convert.narrow(self.vec, each, F16).sized(self.vec.bytes) for each in (first, second)]
+        asm.vpermi2w(pairs := self.vec.new(asm.constant(_ALTERNATE_WORDS)), *halves)
+        asm.vmovups(target, pairs)
 
     def mix(self, at: Cursors, keys: Mem) -> None:
         asm, spec = self.asm, self.spec
@@ -148,7 +172,7 @@ class _Paired(ManyQueries):
         with asm.loop(self.value_rows // self.height, inner=False):
             self._products(
                 self.height,
-                Matrix(BF16, self.value_pitch, 2),
+                Matrix(self.unit.a_type, self.value_pitch, 2),
                 source,
                 self.scores,
                 Span(asm, keys),

@@ -1,0 +1,197 @@
+"""Chooses an attention kernel and its block of queries, and deals the heads, queries and keys to threads."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...isa.dot import DotUnit
+from ...isa.levels import Level
+from ...isa.operands import Number
+from ...isa.types import F32, Type
+from ..epilogue import Matrix, Strides
+from ..nest import Axis, own_word, task_record
+from ..partition import Box, partition
+from ..spec import KernelSpec, Launch, Shares
+from ..target import ceil_div
+from .common import MASK, OUT, PIECES, AttentionSpec, AttentionTask, K, Q, V
+from .few import FewQueriesKernel
+from .many import ManyQueriesKernel
+from .paired import PairedKernel
+from .pieces import MERGE, PiecesKernel, least_piece, piece_count, row_bytes
+
+_BLOCK = 96  # keys: whole tiles and whole vectors, whose scores stay in L1
+_BYTES_PER_CYCLE = 8
+_MANY_HEADS = 32  # enough for the threads of most machines. Fewer are cut into twice as many pieces in all
+_BY_QUERY = Q, MASK, OUT  # the buffers that have a row for each query
+
+Planned = tuple[list[Launch], list[str]]  # with notes for `explain`
+
+
+class AttentionProblem(NamedTuple):
+    level: Level
+    axes: Sequence[Axis]  # the last is of the query heads that share their keys
+    matrices: Sequence[Strides]  # for each buffer
+    queries: int
+    keys: int
+    width: int
+    value_width: int
+    has_mask: bool
+    has_lengths: bool
+    is_causal: bool
+    blind_gives_nan: bool
+
+    @property
+    def heads(self) -> int:
+        return math.prod(axis.length for axis in self.axes)
+
+    @property
+    def lanes(self) -> int:
+        return self.level.vector_bytes // 4
+
+    @property
+    def most_rows(self) -> int:
+        return 6 if self.level.evex else 2
+
+    @property
+    def has_few_queries(self) -> bool:
+        return self.queries <= self.most_rows
+
+    def cycles(self, rows: int, streamed_bytes: int = 0) -> float:
+        """For so many rows of one head, with the bytes of each element that memory must deliver."""
+        elements = max(self.keys, 1) * (self.width + self.value_width + 16)
+        return elements * (rows / self.lanes / 1.5 + streamed_bytes / _BYTES_PER_CYCLE)
+
+
+class _Tasks:
+    """The kernel's key, and the records that give it all that the key leaves out."""
+
+    def __init__(self, problem: AttentionProblem, rows: int, block: int = _BLOCK) -> None:
+        self._problem, self._rows, self._variables = problem, rows, list[int]()
+        self._buffers = len(problem.axes[0].strides)
+        q, k, v, mask, out = (self._matrix(problem.matrices[each]) for each in (Q, K, V, MASK, OUT))
+        self.spec = AttentionSpec(
+            problem.level,
+            len(problem.axes),
+            q,
+            k,
+            v,
+            mask if problem.has_mask else None,
+            out,
+            problem.width,
+            problem.value_width,
+            problem.has_lengths,
+            problem.is_causal,
+            problem.blind_gives_nan,
+            block,
+        )
+        self.sides = [*(axis.length for axis in problem.axes), ceil_div(problem.queries, rows)]
+
+    def _matrix(self, known: Strides) -> Matrix:
+        return Matrix(known.type, *(self._number(stride, known.type) for stride in known[1:]))
+
+    def _number(self, stride: int, element: Type) -> Number:
+        if stride in (0, element.size):
+            return stride
+        self._variables.append(stride)
+        word = AttentionTask.STRIDES + len(self._variables) - 1
+        return own_word(self._buffers, len(self._problem.axes), word)
+
+    def record(self, box: Box, pieces: int = 1, first_piece: int = 0, piece_step: int = 1) -> list[int]:
+        problem, origin = self._problem, [0] * self._buffers
+        first, last = box[-1].start * self._rows, min(box[-1].stop * self._rows, problem.queries)
+        for buffer in _BY_QUERY:
+            origin[buffer] = first * problem.matrices[buffer].row_stride
+        own = last - first, problem.keys, problem.queries - 1 - first, pieces, first_piece, piece_step
+        return task_record(origin, problem.axes, box[:-1], *own, *self._variables)
+
+    def shares(self, threads: int, cycles: float, pieces: int = 1) -> Shares:
+        """With each head's keys on one thread. `cycles` are those of one block of queries."""
+        boxes = partition(self.sides, threads, lambda box: math.prod(box) * cycles)
+        return [[self.record(box, pieces) for box in share] for share in boxes]
+
+    def shares_of_pieces(self, threads: int, pieces: int) -> Shares:
+        """Deals every head's first piece round the threads, then every head's second, and so on.
+
+        So they share the work evenly, however few of the pieces turn out to exist.
+        """
+        heads = list(itertools.product(*([range(at, at + 1) for at in range(side)] for side in self.sides)))
+        period, shares = threads // math.gcd(threads, len(heads)), [list[list[int]]() for _ in range(threads)]
+        for turn, (first, head) in enumerate(itertools.product(range(min(period, pieces)), heads)):
+            shares[turn % threads].append(self.record(head, pieces, first, period))
+        return shares
+
+
+def plan_many(problem: AttentionProblem, threads: int, buffers: Sequence[str], unit: DotUnit) -> Planned:
+    vectors = _vectors(problem.queries, problem.lanes, 4 if problem.level.evex else 2)
+    rows, block = vectors * problem.lanes, 2 * unit.run * unit.depth or _BLOCK  # narrow sums want whole runs
+    tasks, cycles = _Tasks(problem, rows, block), problem.cycles(rows)
+    kernel: KernelSpec = ManyQueriesKernel(tasks.spec, vectors)
+    notes = [f"lanes: a query to each; blocks of {rows} queries and {block} keys", f"unit: {unit}"]
+    if unit.b_type is not F32:
+        kernel = PairedKernel(tasks.spec, vectors, unit)
+        notes[-1] += f"; the softmax's weights are rounded to {unit.b_type.numpy_name}"
+    return [
+        Launch(kernel, tasks.shares(threads, cycles), buffers[:PIECES], math.prod(tasks.sides) * cycles)
+    ], notes
+
+
+def _vectors(queries: int, lanes: int, most: int) -> int:
+    """For a block of queries: the count that wastes least, where a narrow tile leaves the units idle."""
+    return min(range(most, 0, -1), key=lambda count: ceil_div(queries, count * lanes) * max(count + 0.3, 1.6))
+
+
+def plan_few(problem: AttentionProblem, threads: int, buffers: Sequence[str], shared_bytes: int) -> Planned:
+    """The last of the buffers is the shared one."""
+    most = _most_pieces(problem, shared_bytes)
+    pieces, rows = piece_count(problem.width + problem.value_width, problem.keys, most), problem.queries
+    if problem.queries == 1:
+        problem, rows = _with_heads_as_rows(problem, max(problem.heads * pieces // threads, 1))
+    if most > 1:
+        problem = _with_records(problem, most * rows * row_bytes(problem.value_width))
+    tasks, cycles = _Tasks(problem, rows), problem.cycles(rows, problem.matrices[K].type.size)
+    few, heads = FewQueriesKernel(tasks.spec, rows, problem.queries > 1), math.prod(tasks.sides)
+    notes = [f"lanes: along the width; each key and value is read once for {rows} rows"]
+    if most == 1:
+        return [Launch(few, tasks.shares(threads, cycles), buffers[:PIECES], heads * cycles)], notes
+    kernel = PiecesKernel(few)
+    if pieces == 1:  # still this kernel, so that more keys need no new one
+        return [Launch(kernel, tasks.shares(threads, cycles), buffers, heads * cycles)], notes
+    notes.append(
+        f"keys: in {'up to ' * problem.has_lengths}{pieces} pieces of at least "
+        f"{least_piece(problem.width + problem.value_width)}, which threads share, and a second launch merges"
+    )
+    shares = tasks.shares_of_pieces(min(threads, heads * pieces), pieces)
+    merge = tasks.record(tuple(map(range, tasks.sides)), pieces, piece_step=MERGE)
+    return [Launch(kernel, shares, buffers, heads * cycles), Launch(kernel, [[merge]], buffers)], notes
+
+
+def _most_pieces(problem: AttentionProblem, shared_bytes: int) -> int:
+    """A power of two, which depends on neither the threads nor the keys."""
+    if problem.heads >= _MANY_HEADS:
+        return 1
+    room = shared_bytes // (problem.heads * problem.queries * row_bytes(problem.value_width))
+    return 1 << max(min(2 * ceil_div(2 * _MANY_HEADS, problem.heads) - 1, room), 1).bit_length() - 1
+
+
+def _with_heads_as_rows(problem: AttentionProblem, most: int) -> tuple[AttentionProblem, int]:
+    """With one query, some heads of a group take the place of the queries. Returns how many, too."""
+    *axes, (group, within) = problem.axes
+    rows = max(count for count in range(1, min(problem.most_rows, most) + 1) if group % count == 0)
+    axes.append(Axis(group // rows, tuple(rows * stride for stride in within)))
+    matrices = [
+        each._replace(row_stride=within[buffer]) if buffer in _BY_QUERY else each
+        for buffer, each in enumerate(problem.matrices)
+    ]
+    return problem._replace(axes=axes, matrices=matrices), rows
+
+
+def _with_records(problem: AttentionProblem, size: int) -> AttentionProblem:
+    """Gives each point of the axes so many bytes of the shared buffer."""
+    axes = list[Axis]()
+    for length, strides in reversed(problem.axes):
+        axes.insert(0, Axis(length, (*strides, size)))
+        size *= length
+    return problem._replace(axes=axes)
