@@ -1,12 +1,12 @@
-"""Chat with a Llama in a GGUF file. The model is numpy under jd.jit: each token is one native call."""
+"""A Llama from a GGUF file, in numpy under jd.jit: each token is one native call.
 
-import argparse
-import json
+python examples/llama.py model.gguf "Why is the sky blue?"
+"""
+
 import math
 import mmap
 import struct
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import gguf
@@ -16,11 +16,6 @@ import jitdnn as jd
 
 MOST_TOKENS_AT_ONCE = 256  # of a prompt, which bounds the memory and the number of traces
 FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
-WORDS = {  # how a byte-level tokenizer cuts text before it merges, by the file's name for that
-    "llama-bpe": r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-    "smollm": r"\p{N}",
-}
 
 
 class Reader(gguf.GGUFReader):
@@ -104,23 +99,18 @@ class Llama:
             | {part: file.load(f"blk.{index}.{part}") for part in ("attn_norm", "ffn_norm")}
             for index in range(layers)
         ]
-        # Its pages become real only as they are written. numpy's own would be huge ones.
+        # The cache's pages become real only as they are written. numpy's own would be huge ones.
         shape = layers, 2, self.kv_heads, self.context, head_width
-        self.cache = np.ndarray(
-            shape, np.float16, mmap.mmap(-1, 2 * math.prod(shape), access=mmap.ACCESS_COPY)
-        )
-        self.length = 0
+        pages = mmap.mmap(-1, 2 * math.prod(shape), access=mmap.ACCESS_COPY)
+        self.cache, self.length = np.ndarray(shape, np.float16, pages), 0
 
     @staticmethod
     def _frequencies(file: File, head_width: int) -> np.ndarray:
         """Of each pair of a head's features. Those past the rotated ones have 0."""
-        rotated, base = (
-            file.field("llama.rope.dimension_count", head_width),
-            file.field("llama.rope.freq_base", 1e4),
-        )
+        rotated = file.field("llama.rope.dimension_count", head_width)
         if (scaling := file.field("llama.rope.scaling.type", "linear")) not in ("none", "linear"):
             raise ValueError(f"RoPE scaling of type {scaling!r} is not supported")
-        frequencies = base ** -(np.arange(0, rotated, 2) / rotated)
+        frequencies = file.field("llama.rope.freq_base", 1e4) ** -(np.arange(0, rotated, 2) / rotated)
         if scaling == "linear":
             frequencies /= file.field("llama.rope.scaling.factor", 1) or 1
         if "rope_freqs" in file.tensors:
@@ -132,17 +122,11 @@ class Llama:
 
     def feed(self, token_ids: Sequence[int], every: bool = False) -> np.ndarray:
         """Extends the context, and returns the next token's logits; or those after `every` token."""
-        tokens = np.asarray(token_ids)
-        if (
-            tokens.ndim != 1
-            or not len(tokens)
-            or not 0 <= tokens.min() <= tokens.max() < self.embeddings.shape[1]
-        ):
-            raise ValueError(f"token_ids must be one or more numbers below {self.embeddings.shape[1]}")
-        if self.length + len(tokens) > self.context:
-            raise ValueError(
-                f"the context holds {self.context} tokens, and {self.length + len(tokens)} do not fit"
-            )
+        tokens, vocabulary = np.asarray(token_ids), self.embeddings.shape[1]
+        if tokens.ndim != 1 or not len(tokens) or not 0 <= tokens.min() <= tokens.max() < vocabulary:
+            raise ValueError(f"token_ids must be one or more numbers below {vocabulary}")
+        if (total := self.length + len(tokens)) > self.context:
+            raise ValueError(f"the context holds {self.context} tokens, and {total} do not fit")
         logits = []
         for first in range(0, len(tokens), MOST_TOKENS_AT_ONCE):
             part = tokens[first : first + MOST_TOKENS_AT_ONCE]
@@ -181,117 +165,10 @@ class Llama:
         return self.output(jd.rms_norm(x if every else x[-1], self.output_norm, eps=self.eps))
 
 
-def load_tokenizer(file: File):
-    """The file's vocabulary, as the tokenizers package's own description of it."""
-    from tokenizers import Tokenizer
-
-    tokens, kinds = file.field("tokenizer.ggml.tokens"), file.field("tokenizer.ggml.token_type")
-    ids = {token: number for number, token in enumerate(tokens)}
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    special = [
-        {"id": ids[t], "content": t, "special": True, **flags}
-        for t, k in zip(tokens, kinds, strict=True)
-        if k in (3, 4)
-    ]
-    if (model := file.field("tokenizer.ggml.model")) == "gpt2":
-        name, merges = (
-            file.field("tokenizer.ggml.pre", ""),
-            [m.split(" ") for m in file.field("tokenizer.ggml.merges")],
-        )
-        steps = (
-            [{"type": "Split", "pattern": {"Regex": WORDS[name]}, "behavior": "Isolated", "invert": False}]
-            if name in WORDS
-            else []
-        )
-        to_bytes = {
-            "type": "ByteLevel",
-            "add_prefix_space": False,
-            "trim_offsets": False,
-            "use_regex": name != "llama-bpe",
-        }
-        parts = {
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, to_bytes]},
-            "decoder": to_bytes,
-        }
-    elif model == "llama":  # SentencePiece merges the pair that makes the token with the best score
-        scores = file.field("tokenizer.ggml.scores")
-        pairs = [
-            [t[:cut], t[cut:]]
-            for t in tokens
-            for cut in range(1, len(t))
-            if t[:cut] in ids and t[cut:] in ids
-        ]
-        merges, space = (
-            sorted(pairs, key=lambda pair: -scores[ids["".join(pair)]]),
-            {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
-        )
-        parts = {
-            "pre_tokenizer": {
-                "type": "Metaspace",
-                "replacement": "▁",
-                "prepend_scheme": "first",
-                "split": False,
-            },
-            "decoder": {"type": "Sequence", "decoders": [space, {"type": "ByteFallback"}, {"type": "Fuse"}]},
-        }
-    else:
-        raise ValueError(f"a tokenizer of kind {model!r} is not supported")
-    bpe = {"type": "BPE", "vocab": ids, "merges": merges, "byte_fallback": model == "llama"}
-    tokenizer = Tokenizer.from_str(
-        json.dumps({"version": "1.0", "added_tokens": special, "model": bpe, **parts})
-    )
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1 on
-
-
-def prompt_ids(file: File, tokenizer, question: str) -> list[int]:
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    tokens = file.field("tokenizer.ggml.tokens")
-    first, last = (file.field(f"tokenizer.ggml.{kind}_token_id", 0) for kind in ("bos", "eos"))
-    template = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(
-        file.field("tokenizer.chat_template", "{{ messages[0].content }}")
-    )
-    messages = [{"role": "user", "content": question}]
-    text = template.render(
-        messages=messages, add_generation_prompt=True, bos_token=tokens[first], eos_token=tokens[last]
-    )
-    ids = list(tokenizer.encode(text).ids)
-    return [first, *ids] if file.field("tokenizer.ggml.add_bos_token", True) and ids[:1] != [first] else ids
-
-
-def answer(model: Llama, logits: np.ndarray, ends: set[int], most: int) -> Iterator[int]:
-    """Always the likeliest token."""
-    for _ in range(min(most, model.context - model.length)):
-        if (token := int(logits.argmax())) in ends:
-            return
-        yield token
-        logits = model.feed([token])
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="a GGUF file")
-    parser.add_argument("prompt", nargs="?", default="Why is the sky blue?")
-    parser.add_argument("--tokens", type=int, default=200, help="the most to write; default: 200")
-    parser.add_argument("--context", type=int, help="the most to hold; default: the model's")
-    parser.add_argument("--fpmath", choices=("int8", "strict"), default="int8")
-    arguments = parser.parse_args()
-    try:
-        model, file = Llama(arguments.model, arguments.context, arguments.fpmath), File(arguments.model)
-        ids = prompt_ids(file, tokenizer := load_tokenizer(file), arguments.prompt)
-        model.feed(ids[:1])  # so that the speed below leaves out tracing
-        model.reset()
-        logits = model.feed(ids)
-    except (OSError, ValueError, TypeError) as error:
-        parser.error(str(error))
-    ends = {file.field(f"tokenizer.ggml.{kind}_token_id", -1) for kind in ("eos", "eot")}
-    written, shown, start = [], 0, time.perf_counter()
-    for token in answer(model, logits, ends, arguments.tokens):
-        written.append(token)
-        text = tokenizer.decode(written).rstrip("\N{REPLACEMENT CHARACTER}")  # a character may span tokens
-        print(text[shown:], end="", flush=True)
-        shown = len(text)
-    print(f"\n[{len(written)} tokens, {len(written) / (time.perf_counter() - start):.1f} a second]")
+    from llama_chat import chat  # the model needs none of it, and so can be copied alone
+
+    chat(Llama, File)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,23 @@
 """A tiny random Llama, in each kind of file, beside the same model in plain float64."""
 
+from pathlib import Path
+
 import gguf
 import numpy as np
 import pytest
 
 import jitdnn as jd
-from examples import llama
+from examples import llama, llama_chat
 from tests.jit.checking import normal
 
 WIDTH, HIDDEN, HEADS, KV_HEADS, LAYERS, BASE = 64, 96, 4, 2, 2, 500.0
 VOCABULARY = ["<s>", "</s>", "a", "b", "ab", "Ġ", "Ġab", "?", *(chr(code) for code in range(99, 123))]
+
+
+@pytest.fixture(autouse=True)
+def as_a_script(monkeypatch):
+    """Which finds the files beside it."""
+    monkeypatch.syspath_prepend(Path(llama.__file__).parent)
 
 
 def write(path, kind="F16", is_tied=True, architecture="llama", tokenizer="gpt2"):
@@ -114,8 +122,8 @@ def test_the_context_grows_with_no_new_trace_or_kernel(tmp_path):
 @pytest.mark.parametrize(("kind", "ids"), [("gpt2", [0, 4, 6, 7]), ("llama", [0, 6, 6, 7])])
 def test_the_files_tokenizer_and_template(tmp_path, command, kind, ids):
     write(tmp_path / "model", tokenizer=kind)
-    tokenizer = llama.load_tokenizer(file := llama.File(tmp_path / "model"))
-    assert llama.prompt_ids(file, tokenizer, "ab ab") == ids
+    tokenizer = llama_chat.load_tokenizer(file := llama.File(tmp_path / "model"))
+    assert llama_chat.prompt_ids(file, tokenizer, "ab ab") == ids
     assert tokenizer.decode(ids[1:]).strip() == "ab ab?"
     assert command(llama, tmp_path / "model", "ab", "--tokens", 5)[-1].endswith("a second]")
 

@@ -47,8 +47,8 @@ def test_random_problems_on_the_bfloat16_units(isa, emulated):
     assert np.array_equal(rounded, jd.attention(x, x, x, dtype="f4", fpmath="bf16", isa=isa))
 
 
-def run_random_problems(isa, emulated, types, counts, tolerance, **modes):
-    @settings(max_examples=20 if emulated else 120)
+def run_random_problems(isa, emulated, types, counts, tolerance, examples=20, **modes):
+    @settings(max_examples=examples if emulated else 6 * examples)
     @given(st.randoms(use_true_random=True))
     def holds(chance):
         batch, shared, group = chance.randint(1, 2), chance.randint(1, 2), chance.choice([1, 1, 3, 8])
