@@ -130,7 +130,7 @@ def test_other_formats_are_checked_too(form, name, part, rng):
 def test_bad_types_and_shapes(form):
     b = ones(1000, 2)
     for a, dense, error, message in [
-        (small(data=np.int8([1, 2, 3])), b, TypeError, "holds int8: cast"),
+        (small(data=np.complex64([1, 2, 3])), b, TypeError, "holds complex64: cast"),
         (small(data=np.complex64([1, 2, 3])), b, TypeError, "holds complex64: cast"),
         (small(indices=np.uint16([0, 1, 2])), b, TypeError, "indices has type uint16: cast"),
         (small(indptr=[0.0, 2, 2, 3]), b, TypeError, "indptr has type float64: cast"),

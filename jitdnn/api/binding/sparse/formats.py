@@ -32,9 +32,14 @@ def _vector(array: Array, what: str) -> Array:
     return np.ascontiguousarray(array)
 
 
+def is_whole(data: Array) -> bool:
+    """Integers and booleans, which take the dense operand's type once that is known."""
+    return data.dtype.kind in "biu"
+
+
 def _values(value: object, other: Type = F64) -> Array:
     data = as_operand(value, "the sparse matrix's data", other) if is_untyped(value) else as_array(value)
-    if (element := known_type(data.dtype)) is None or element.integer:
+    if not (known_type(data.dtype) or is_whole(data)):
         raise TypeError(
             f"the sparse matrix holds {data.dtype}: cast it to floats, as with .astype(np.float32)"
         )

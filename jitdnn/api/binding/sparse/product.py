@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ....isa.levels import REFERENCE
 from ....isa.types import F64, Type
 from ....kernels.sparse.schedule import fits_by_columns
@@ -16,13 +18,13 @@ from ....ops.sparse.prepared import PreparedMatrix
 from ....ops.sparse.product import CompressedOp, PreparedOp
 from ....ops.sparse.sorted_matrix import SortedMatrix
 from ....reference.cast import type_of
-from ...arrays import Array, as_operand, converted, is_untyped
+from ...arrays import Array, as_operand, converted, is_untyped, known_type
 from ...csr import CSR, Prepared, Transposed, is_sparse
 from ...dispatch import LazyDispatcher
 from ...options import Options
 from ..product import bind_product
 from .checker import interned, verified
-from .formats import Parts, checked, parts_of
+from .formats import Parts, checked, is_whole, parts_of
 
 
 class ConstantSparse(Prepared):
@@ -36,6 +38,7 @@ class ConstantSparse(Prepared):
         copy = given._replace(data=given.data.copy(), indices=given.indices.copy())
         verified(copy)
         self.prepared, self._is_untyped = PreparedMatrix(SortedMatrix.of(copy, on_left)), is_untyped(parts[0])
+        self._converted: dict[Type, Array] = {}
 
     def plain(self) -> CSR | Transposed:
         own = data, indices, _, _, shape, by_rows = self.prepared.matrix
@@ -44,9 +47,13 @@ class ConstantSparse(Prepared):
         return matrix if by_rows else matrix.T
 
     def beside(self, other: Type) -> SortedMatrix:
-        """The matrix, whose values take the dense operand's type if they were given as a list."""
+        """The matrix, whose values take the dense operand's type if they are whole or came in a list."""
         matrix = self.prepared.matrix
-        return matrix._replace(data=converted(matrix.data, other, "data")) if self._is_untyped else matrix
+        if not (self._is_untyped or is_whole(matrix.data)):
+            return matrix
+        if other not in self._converted:
+            self._converted[other] = converted(matrix.data, other, "data")
+        return matrix._replace(data=self._converted[other])
 
 
 def _sides(a: object, b: object) -> tuple[object, object, bool]:
@@ -64,6 +71,8 @@ def _operands(
     if (element := type_of(dense.dtype)).integer:
         raise TypeError(f"cannot multiply a sparse matrix by {element.numpy_name}: cast {name} to float32")
     matrix = sparse.beside(element) if isinstance(sparse, ConstantSparse) else checked(sparse, element)
+    if is_whole(matrix.data):
+        matrix = matrix._replace(data=converted(matrix.data, element, "data"))
     return matrix, as_operand(other, name, type_of(matrix.data.dtype)) if is_untyped(other) else dense
 
 
@@ -123,4 +132,7 @@ def multiply_once(a: object, b: object, out: object, *options: object) -> Array:
     """
     sparse, other, on_left = _sides(a, b)
     data, indices, indptr, shape, by_rows = verified(parts_of(sparse, on_left))
+    if type(data) is type(other) is np.ndarray and is_whole(data):  # here, so that the fast entry sees floats
+        element = known_type(other.dtype)
+        data = converted(data, element, "data") if element and not element.integer else data
     return _on_parts.call(out, (data, indices, indptr, interned(shape), by_rows), other, on_left, *options)
