@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ..isa import convert
 from ..isa.access import Count, most
@@ -60,10 +60,38 @@ class Strides(NamedTuple):
 _operations = lru_cache(256)(operations)
 
 
+class DenseBuffers:
+    """For a product whose `matrices` end with B, the epilogue's arrays and the result."""
+
+    __slots__ = ()
+
+    B_INDEX: ClassVar[int]
+    matrices: tuple[Strides, ...]
+    expr: Expr | None  # of the epilogue
+
+    @property
+    def b(self) -> Strides:
+        return self.matrices[self.B_INDEX]
+
+    @property
+    def out(self) -> Strides:
+        return self.matrices[-1]
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue.of(self.expr, self.matrices[self.B_INDEX + 1 :])
+
+
 class Epilogue(NamedTuple):
     expr: Expr | None  # None leaves the sums as they are
     arrays: tuple[Matrix, ...]
     out: Matrix
+
+    @classmethod
+    def of(cls, expr: Expr | None, matrices: Iterable[Matrix | Strides]) -> Epilogue:
+        """The last of the matrices is the result."""
+        *arrays, out = (Matrix(*matrix) for matrix in matrices)
+        return cls(expr, tuple(arrays), out)
 
     @property
     def matrices(self) -> tuple[Matrix, ...]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._late import forward_public_names
 from ..isa.levels import Level
 from ..isa.types import Type
-from ..kernels.matmul import planner
+from ..kernels.matmul import pieces, planner
 from ..kernels.matmul.problem import MatmulProblem
 from ..kernels.nest import Axis
 from ..kernels.pack import Packing
@@ -19,8 +19,9 @@ from ..kernels.spec import Launch
 from ..kernels.target import ceil_div
 from ..reference import matmul as reference
 from ..reference.cast import Array, numpy_type, type_of
+from ..runtime.memory import SHARED_BYTES
 from .machine import machine
-from .op import OUT, Context, Layout, Lowering, Packer, Shape
+from .op import OUT, SHARED, Context, Layout, Lowering, Packer, Shape
 from .plan import remembered
 from .precision import Precision, Size
 from .product import ProductOp, Shapes
@@ -102,21 +103,57 @@ class MatmulOp(ProductOp):
         return self.finished(reference.matmul(a, b, numpy_type(sums), self.zero_point), arrays)
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
-        a, b = inputs[:2]
-        level, names, packer = context.level, [*self.names(len(inputs)), OUT], None
-        if "b" in context.constants:
-            packer = remembered(MatrixPacker.of, self.precision, level, a.type, b.type, b.shape, self.sums)
-            b = b._replace(strides=packer.batch_strides + b.strides[-2:])
-        given = self._problem([a, b, *inputs[2:], out], packer.packing if packer else None)
+        if "b" not in context.constants:
+            return self._lowered(inputs, out, context, None)
+        a, b, *arrays = inputs
+        packer = remembered(
+            MatrixPacker.of, self.precision, context.level, a.type, b.type, b.shape, self.sums
+        )
+        packed = b._replace(strides=packer.batch_strides + b.strides[-2:])
+        return self._lowered([a, packed, *arrays], out, context, packer.packing)._replace(
+            packers={"b": packer}
+        )
+
+    def _lowered(
+        self, inputs: Sequence[Layout], out: Layout, context: Context, packing: Packing | None
+    ) -> Lowering:
+        level, names = context.level, [*self.names(len(inputs)), OUT]
+        given = self._problem([*inputs, out], packing)
         way = self._way(given, level, is_mirrored=False)
         is_plain = given.a.rows_are_dense and given.b.rows_are_dense and given.out.rows_are_dense
-        if not (packer or self.zero_point or (is_plain and given.n > _FEW_COLUMNS)):
+        if not (packing or self.zero_point or (is_plain and given.n > _FEW_COLUMNS)):
             mirrored = self._way(given.transposed(), level, is_mirrored=True)
             if mirrored.choice.schedule.cycles < _MIRROR_GAIN * way.choice.schedule.cycles:
                 way, names[:2] = mirrored, ["b", "a"]
-        shares = planner.shares(way.problem, way.choice, context.target, context.threads)
+        target, sums = context.target, way.choice.kernel.micro.unit.sum_type
+        if cuts := pieces.cuts(way.problem, sums, target, SHARED_BYTES):
+            return self._in_pieces(way, cuts, names, context)
+        shares = planner.shares(way.problem, way.choice, target, context.threads)
         launch = Launch(way.choice.kernel, shares, names, way.choice.schedule.cycles * math.prod(out.shape))
-        return Lowering([launch], lambda: self._describe(way, level), {"b": packer} if packer else {})
+        return Lowering([launch], lambda: self._describe(way, level))
+
+    def _in_pieces(self, whole: _Way, cuts: list[range], names: list[str], context: Context) -> Lowering:
+        problem, sums, target = whole.problem, whole.choice.kernel.micro.unit.sum_type, context.target
+        kinds: dict[int, dict[int, range]] = {}  # by the K that their kernel is chosen for
+        typical = pieces.typical_depth(cuts)
+        for number, cut in enumerate(cuts):  # a packed B has its K compiled in
+            kinds.setdefault(len(cut) if problem.packing else typical, {})[number] = cut
+        ways = [self._way(pieces.piece_of(problem, sums, k), context.level, whole.is_mirrored) for k in kinds]
+        results = problem.m * problem.n * math.prod(axis.length for axis in problem.batch)
+        launches = [
+            Launch(
+                choice.kernel,
+                pieces.shares(problem, own, choice, target, context.threads),
+                [*names[:2], SHARED],
+                choice.schedule.cycles * results * len(own),
+            )
+            for (_, _, choice, _), own in zip(ways, kinds.values(), strict=True)
+        ]
+        launches.append(
+            Launch(*pieces.gathering(problem, sums, len(cuts), target, context.threads), [SHARED, *names[2:]])
+        )
+        split = f"K = {problem.k} is cut into {len(cuts)} pieces, which threads share. Each is as follows"
+        return Lowering(launches, lambda: [split, *self._describe(ways[0], context.level)])
 
     def _problem(self, layouts: Sequence[Layout], packing: Packing | None) -> MatmulProblem:
         a, b, *others = layouts

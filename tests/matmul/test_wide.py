@@ -110,6 +110,14 @@ def test_lists_take_the_other_operands_type():
     assert_same(jd.matmul([1j, 2], np.ones((2, 1), np.float32)), [2 + 1j], np.complex64)
 
 
+def test_a_repeated_complex_call_skips_python(monkeypatch):
+    a = np.ones((3, 3), np.complex64)
+    for _ in range(3):
+        jd.matmul(a, a)
+    monkeypatch.setattr("jitdnn.ops.run.Call.run", None)
+    assert_same(jd.matmul(a, a), a @ a)
+
+
 @pytest.mark.parametrize(
     ("dtype", "options", "error", "message"),
     [

@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy.typing as npt
 
 from ...isa.types import F64, MATMUL_TYPES, WIDE_TYPES, Type
+from ...ops.blocked_matmul import BlockedMatmulOp, as_packing, can_read
 from ...ops.machine import machine
 from ...ops.matmul import MatmulOp, MatrixPacker
-from ...ops.precision import sum_type
+from ...ops.precision import Size, sum_type
 from ...ops.product import Shapes
 from ...ops.run import Call, Constant
 from ...reference.cast import type_of
-from ..arrays import Array, Encoded, Traced, as_numbers, as_operand, is_untyped
+from ..arrays import Array, Encoded, Traced, as_numbers, as_operand, is_untyped, known_type
+from ..blocked import Blocked
 from ..csr import Prepared, is_sparse
 from ..dispatch import deferred
 from ..options import Options
@@ -27,6 +29,25 @@ def _dense(value: object, what: str, other: Type = F64) -> Array:
     return as_operand(value, what, other, MATMUL_TYPES)
 
 
+def _bind_blocked(options: Options, a: object, b: Blocked, out: object, post_args: object) -> Call | None:
+    """If the tile can read `b` as it lies."""
+    element, form = known_type(b.dtype), b._format
+    if not element or element in WIDE_TYPES or 0 in form.shape or not (packing := as_packing(form, element)):
+        return None
+    if (a_type := type_of((left := _dense(a, "a", element)).dtype)) in WIDE_TYPES:
+        return None
+    shapes = Shapes.of(left.shape, form.shape)
+    unit = options.precision.unit(options.level, a_type, element, Size(k=shapes.k, n=shapes.n))
+    if not can_read(unit, packing, shapes.k, shapes.n):
+        return None
+    options.check_columns(shapes.n)
+    fields, arrays, result = bind_product(options.real(), a_type, element, shapes.result, out, post_args)
+    inputs = [left, b.data, *arrays]
+    if any(isinstance(each, Traced) for each in (*inputs, result)):  # a program's passes know only plain ones
+        return None
+    return Call(BlockedMatmulOp(*fields, format=form), inputs, result, options.level, options.threads)
+
+
 def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
     if isinstance(a, Encoded):
         raise TypeError("a Quantized can only be b: np.asarray(a) decodes it")
@@ -35,6 +56,8 @@ def _bind_parsed(options: Options, a: object, b: object, out: object, post_args:
         bind = b._bind if isinstance(b, Encoded) else None
         call: Call = bind(options, a, out, post_args) if bind else _bind_sparse(options, a, b, out, post_args)
         return call
+    if isinstance(b, Blocked) and (in_place := _bind_blocked(options, a, b, out, post_args)):
+        return in_place
     right: Array | Constant
     if isinstance(b, Constant):
         left, right, (b_type, b_shape, _) = _dense(a, "a", b.layout.type), b, b.layout

@@ -16,14 +16,14 @@ the result is written once. The tile has all the vector registers; outer loops l
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import IntEnum
 from typing import NamedTuple
 
 from ...isa.access import Count, most
 from ...isa.assembler import Assembler
-from ...isa.operands import Mem, Number
+from ...isa.operands import Gpr, Mem, Number
 from ...isa.program import Program
 from ...isa.types import S32
 from ...isa.vector import Vectors
@@ -33,7 +33,7 @@ from ..nest import Cursors, Nest, Span, at_most, each_part, each_width, fork, pr
 from ..offset import corrected, write_corrections
 from ..pack import Packing, pack_panel, widen_panel
 from ..reorder.clear import clear
-from ..stage import stage_rows
+from ..stage import stage_rows, transposes
 from ..target import CACHE_LINE, ceil_div
 from ..tile import Lookahead, PartialSums, Term, Tile, Weights
 from .schedule import Microkernel
@@ -273,7 +273,8 @@ class _Matmul:
         a, source = spec.a, at[0]
         if micro.stages_a or isinstance(rows, Mem):
             asm.comment(f"stage {height} rows of A as {unit.a_type}")
-            stage_rows(asm, unit, self.nest.scratch + 0, spec.staged_pitch, source, a, rows, self.depth)
+            count = Count(asm, rows, height) if isinstance(rows, Mem) and transposes(a) else rows
+            stage_rows(asm, unit, self.nest.scratch + 0, spec.staged_pitch, source, a, count, self.depth)
             a, source = Matrix(unit.a_type, spec.staged_pitch, unit.a_type.size), self.nest.in_scratch(0)
         a_ahead = at[0]
         if micro.a_ahead:
@@ -326,6 +327,8 @@ class _Matmul:
         if micro.b_ahead:
             distance = micro.b_ahead * CACHE_LINE
             ahead.append(Lookahead(asm.gpr(b_next), range(0, distance, CACHE_LINE), distance))
+        if micro.k_ahead:
+            ahead += self._further_along_k(a_at, b_at, tile.rows, columns)
         if micro.b_streams > 1:
             depth = tile.multiply_in_streams(a_at, b_at, depth, micro.b_streams)
         elif micro.out_ahead:
@@ -337,6 +340,18 @@ class _Matmul:
                 )
             depth = depth.less(tile.rows * per_pass)
         tile.multiply(a_at, b_at, batch, depth, micro.unroll, ahead)
+
+    def _further_along_k(self, a_at: Gpr, b_at: Gpr, rows: int, columns: int) -> Iterator[Lookahead]:
+        """For B if it is read in place, and likewise for a transposed A."""
+        asm, micro, a, b = self.asm, self.micro, self.spec.a, self.spec.b
+        assert not isinstance(b, Packing)
+        streams = [(b_at, b.row_stride, columns * b.type.size)]
+        if not (a.rows_are_dense or micro.stages_a):
+            streams.append((a_at, a.column_stride, rows * a.type.size))
+        for start, stride, width in streams:
+            asm.advance(pointer := asm.gpr(start), micro.k_ahead * stride)
+            steps = [index * stride for index in range(0, micro.unroll, ceil_div(CACHE_LINE, width))]
+            yield Lookahead(pointer, range(0, width, CACHE_LINE), micro.unroll * stride, steps)
 
     def _weights(self, columns: int | Count) -> Weights:
         b, unit, packing = self.spec.b, self.unit, self.micro.packing

@@ -23,7 +23,16 @@ _L1_WAYS = 8
 _L2_BYTES_PER_CYCLE = 32
 _FAR_BYTES_PER_CYCLE = 12  # from L3 or memory
 _TILE_OVERHEAD = 12  # cycles
-_STREAMS = 16  # rows of B that the hardware prefetcher follows at once
+# Rows of a large, unpacked B that are walked side by side: for a few rows of A, for one tile's, and for more
+_FEW_ROWS, _FEW_ROWS_STREAMS, _ONE_TILE_STREAMS, _MOST_STREAMS = 4, 8, 16, 32
+_LONGEST_FETCHED_ROW = PAGE // 2  # bytes. The hardware prefetcher follows longer ones by itself.
+_BYTES_AHEAD = 4096  # of a prefetch along K
+_SLIM_DEPTH, _SLIM_COLUMNS, _SLIM_STRIDE = (
+    2000,
+    128,
+    1024,
+)  # the least K; the most N; bytes between A's columns
+_PANEL_COLUMNS = 32  # a slim product's B is as good as packed, up to this width
 _LONGEST_SHORT_SUM = 256  # steps; after more, the wait for the result's lines no longer counts
 _DEEPEST, _DEEPEST_TRANSPOSED = 4096, 128  # KC. A shallow block is wide, so A is copied fewer times.
 _NEAR_COLUMNS_BYTES = 32 << 10
@@ -42,11 +51,22 @@ def _nominal_rows(m: int) -> int:
     return min(m, NEAR_ROWS)
 
 
+def _is_slim(problem: MatmulProblem) -> bool:
+    """A small result of a long K. The operands are used too few times to pay for a copy."""
+    m, k, n = problem[:3]
+    return m < MANY_ROWS and k >= _SLIM_DEPTH and n <= _SLIM_COLUMNS and not problem.packing
+
+
 def why_staged(problem: MatmulProblem, unit: DotUnit) -> str | None:
     a = problem.a
     if a.type is not unit.a_type:
         return f"{unit.instruction} takes {unit.a_type.numpy_name}"
-    if problem.m > 1 and transposes(a, unit) and problem.k * min(a.column_stride, PAGE) > _NEAR_COLUMNS_BYTES:
+    is_near = problem.k * min(a.column_stride, PAGE) <= _NEAR_COLUMNS_BYTES
+    if (
+        problem.m > 1
+        and transposes(a)
+        and not (is_near or (_is_slim(problem) and a.column_stride < _SLIM_STRIDE))
+    ):
         return "its columns lie too far apart to stay in L1"
     if not {a.row_stride, a.column_stride} & {0, a.type.size}:
         return "neither its rows nor its columns are dense"
@@ -80,7 +100,12 @@ def depth_multiple(unit: DotUnit, packing: Packing | None) -> int:
 
 def _candidates(problem: MatmulProblem, unit: DotUnit) -> Iterator[_Candidate]:
     """Every tile width and way of reading B that is worth a look."""
-    return (shape for shape in _shapes(problem, unit) if unit.max_rows(shape.vectors))
+    shapes, b = [shape for shape in _shapes(problem, unit) if unit.max_rows(shape.vectors)], problem.b
+    is_a_panel = problem.n <= _PANEL_COLUMNS and 0 < b.row_stride < _SLIM_STRIDE
+    if _is_slim(problem) and is_a_panel and (b.type.size >= 4 or unit.level.masks_bytes):
+        # Its rows arrive while the tile works, where a copy would have to wait for them.
+        shapes = [shape for shape in shapes if shape.in_place] or shapes
+    return iter(shapes)
 
 
 def _shapes(problem: MatmulProblem, unit: DotUnit) -> Iterator[_Candidate]:
@@ -136,11 +161,36 @@ def _cycles(problem: MatmulProblem, target: Target, shape: _Candidate) -> float:
     elif not problem.packing and b_bytes > target.l1 * 2 and row_tiles > 1:
         cycles *= 1.15  # scattered rows are not prefetched, and may share cache sets
     if why_staged(problem, unit):
-        copying = row_tiles * _COLUMN_CYCLES if transposes(a, unit) else m
+        copying = row_tiles * _COLUMN_CYCLES if transposes(a) else m
         cycles += k * (1.5 * m / unit.lanes if a.rows_are_dense else copying) * passes
     elif not a.rows_are_dense and m * k * a.type.size > target.l1:
         cycles += row_tiles * k * 3 * passes  # a line for every K value
     return cycles
+
+
+def _rows_side_by_side(
+    problem: MatmulProblem, target: Target, shape: _Candidate, row_tiles: int, is_exact: bool
+) -> int:
+    """KC, if B is large and is best walked along its rows; or else 0."""
+    (unit, vectors, in_place), (m, k, n) = shape, problem[:3]
+    if problem.packing or not problem.b.rows_are_dense or k * n * unit.b_type.size <= target.l2 // 2:
+        return 0
+    if unit.fold > 1 or n <= vectors * unit.columns * (1 if row_tiles == 1 else 4):
+        return 0
+    if row_tiles > 1:
+        return _MOST_STREAMS if in_place else 0
+    if in_place:
+        return _FEW_ROWS_STREAMS if m <= _FEW_ROWS else _ONE_TILE_STREAMS
+    return 0 if unit.run or is_exact else _ONE_TILE_STREAMS  # those rows are packed, and used at once
+
+
+def _k_ahead(problem: MatmulProblem, shape: _Candidate, kc: int) -> int:
+    row_bytes = max(problem.n, 1) * problem.b.type.size
+    if problem.packing or not shape.in_place or shape.unit.group > 1 or row_bytes > _LONGEST_FETCHED_ROW:
+        return 0
+    if problem.m >= MANY_ROWS or not (kc <= _MOST_STREAMS or _is_slim(problem)):
+        return 0
+    return max(_BYTES_AHEAD // row_bytes, kc if kc <= _DEEPEST_TRANSPOSED else 0)
 
 
 def _blocking(
@@ -150,14 +200,19 @@ def _blocking(
     unit, k, n, is_staged = shape.unit, problem.k, problem.n, why_staged(problem, shape.unit)
     nr, size, multiple = shape.vectors * unit.columns, unit.b_type.size, depth_multiple(unit, problem.packing)
     unpacked = shape.in_place and not problem.packing
-    if unpacked and unit.group == 1 and k * n * size > target.l2 // 2 and n > 4 * nr:
+    if streams := _rows_side_by_side(problem, target, shape, row_tiles, is_exact):
         # Read B in the order of memory: a few whole rows at a time, with the sums waiting in L1 or L2.
         partial_row = _nominal_rows(problem.m) * unit.sum_type.size
-        return 2 * _STREAMS, even_block(n, target.l2 // 8 // partial_row, nr)
+        return streams, even_block(n, target.l2 // 8 // partial_row, nr)
+    if _is_slim(problem) and transposes(problem.a) and not is_staged and (row_tiles > 1 or n > nr):
+        return _DEEPEST_TRANSPOSED, round_up(n, nr)  # tiles share the lines of A while those are in L1
     staged_bytes = problem.m * k * unit.a_type.size if is_staged else 0
     if row_tiles == 1 and shape.in_place and staged_bytes <= target.l2 // 4 and not problem.corrects(unit):
-        # Nothing is read twice, so K is cut only to keep its sums from drifting.
-        kc = even_block(k, k + multiple if unit.sum_type.integer else MOST_PLAIN_TERMS * unit.fold, multiple)
+        # B is read once, so K is cut only to keep its sums from drifting, or a large A in L2.
+        most = k + multiple if unit.sum_type.integer else MOST_PLAIN_TERMS * unit.fold
+        if unpacked and n > nr and problem.m * k * unit.a_type.size > target.l2 // 2:
+            most = min(most, target.l2 // 4 // (problem.m * unit.a_type.size))
+        kc = even_block(k, most, multiple)
         return kc, round_up(n, nr) if kc >= k else even_block(
             n, target.l1 // 2 // problem.m // unit.sum_type.size // unit.fold, nr
         )
@@ -166,7 +221,8 @@ def _blocking(
         # B arrives about as fast as it is used. That overlaps best in pieces that pass through L1.
         return even_block(k, target.l1 // (3 if row_tiles < 4 else 1) // (nr * size), multiple), nr
     budget = int(target.l2 * (_B_SHARE if problem.m >= MANY_ROWS else _FEW_ROWS_B_SHARE))
-    deepest = _DEEPEST_TRANSPOSED if is_staged and transposes(problem.a, unit) else _DEEPEST
+    deepest = _DEEPEST_TRANSPOSED * (unit.per_lane if unit.sum_type.integer else 1)
+    deepest = deepest if is_staged and transposes(problem.a) else _DEEPEST
     most = min(budget // (2 * nr * size), deepest)
     kc = even_block(k if is_exact else min(k, most - most % multiple), most, multiple)  # or evened out later
     return kc, even_block(n, budget // (kc * size), nr)
@@ -211,6 +267,7 @@ def schedule(problem: MatmulProblem, unit: DotUnit, target: Target, is_exact: bo
         b_streams=b_streams,
         out_ahead=out_is_far and is_short and not unit.run,
         a_ahead=a_ahead,
+        k_ahead=_k_ahead(problem, shape, kc),
     )
     return MatmulSchedule(micro, kc, nc, cycles / (m * n))
 

@@ -23,6 +23,7 @@ from .schedule import MatmulSchedule, Microkernel
 
 _BYTES_PER_CYCLE = 24  # that reach a core from outside its own caches
 _SHARED_LINE_CYCLES = 30  # where two threads' columns meet, they may write to the same cache line
+_NEW_STREAM_CYCLES = 100  # for each part of a row of B that comes from memory, before it is prefetched
 _ROWS_WORTH_PACKING_FOR = 512
 _EDGE_TILES = 4  # that may cover the last columns, if N is not compiled in
 _LEAST_STAGED_DEPTH = 1024  # so that short Ks share a kernel
@@ -81,7 +82,7 @@ def choose(nominal: MatmulProblem, rank: int, is_exact: bool, unit: DotUnit, tar
     k, block_depth, block_width, *scratch = map(
         number, (nominal.k, kc, nc, *_scratch(nominal, micro, pitch, kc, nc))
     )
-    a, b, *arrays, out = (
+    a, b, *others = (
         Matrix(each, stride(down, each), stride(across, each)) for each, down, across in nominal.matrices
     )
     kernel = MatmulKernel(
@@ -90,7 +91,7 @@ def choose(nominal: MatmulProblem, rank: int, is_exact: bool, unit: DotUnit, tar
         nominal.n if is_exact else None,
         a,
         nominal.packing or b,
-        Epilogue(nominal.expr, tuple(arrays), out),
+        Epilogue.of(nominal.expr, others),
         rank,
         block_depth,
         block_width if nc < nominal.n else None,
@@ -178,13 +179,16 @@ def shares(problem: MatmulProblem, choice: Choice, target: Target, threads: int)
     a_cycles = height * k * matrices[0].type.size / _BYTES_PER_CYCLE
     b_cycles = nr * b_bytes / _BYTES_PER_CYCLE * (2 if kernel.packs_b else 1)
     sharing = SHARED_WEIGHTS_COST if not kernel.packs_b and n * b_bytes > target.l1 else 1
+    is_streamed = not packing and row_tiles == 1 and problem.b.rows_are_dense and n * b_bytes > target.l2
+    starts = k * _NEW_STREAM_CYCLES if is_streamed else 0
 
     def cost(box: Sequence[int]) -> float:
         rows, columns = box[-2:]
         passes = -(-columns * nr // nc)
         edges = height * _SHARED_LINE_CYCLES if columns < column_tiles and columns * nr < nc else 0
         products = columns * tile_cycles * (sharing if rows < row_tiles else 1)
-        return math.prod(box[:-2]) * (rows * (products + passes * a_cycles + edges) + columns * b_cycles)
+        reading_b = columns * b_cycles + starts * (columns < column_tiles)
+        return math.prod(box[:-2]) * (rows * (products + passes * a_cycles + edges) + reading_b)
 
     return [[task for box in share for task in tasks(box)] for share in partition(sides, threads, cost)]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...isa.dot import DotUnit
-from ..epilogue import Epilogue, Matrix, Strides
+from ..epilogue import DenseBuffers, Strides
 from ..expr.node import Expr
 from ..nest import Axis, merge_axes
 from ..pack import Packing
@@ -13,7 +13,7 @@ from ..pack import Packing
 MANY_ROWS = 96  # from here on, M splits evenly into tiles of MR and MR - 1 rows
 
 
-class MatmulProblem(NamedTuple):
+class _Fields(NamedTuple):
     m: int
     k: int
     n: int
@@ -23,22 +23,15 @@ class MatmulProblem(NamedTuple):
     batch: tuple[Axis, ...] = ()
     zero_point: int = 0
 
+
+class MatmulProblem(_Fields, DenseBuffers):
+    __slots__ = ()
+
+    B_INDEX = 1
+
     @property
     def a(self) -> Strides:
         return self.matrices[0]
-
-    @property
-    def b(self) -> Strides:
-        return self.matrices[1]
-
-    @property
-    def out(self) -> Strides:
-        return self.matrices[-1]
-
-    @property
-    def epilogue(self) -> Epilogue:
-        *arrays, out = (Matrix(*matrix) for matrix in self.matrices[2:])
-        return Epilogue(self.expr, tuple(arrays), out)
 
     @property
     def row_strides(self) -> tuple[int, ...]:

@@ -30,6 +30,7 @@ class Microkernel(NamedTuple):
     b_streams: int = 1  # parts of a block of K that are walked side by side
     out_ahead: bool = False  # a tile's first steps fetch the result's rows for the tile below it
     a_ahead: int = 0  # rows of the next MR that each tile fetches
+    k_ahead: int = 0  # how much further along K a tile fetches the operands that have a row for each K value
 
     @property
     def mr(self) -> int:

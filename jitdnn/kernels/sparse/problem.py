@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...isa.levels import Level
 from ...isa.types import F32, Type
-from ..epilogue import Strides
+from ..epilogue import DenseBuffers, Strides
 from ..expr.node import Expr
 from ..nest import Axis, merge_axes
 from ..summation import MOST_PLAIN_TERMS
@@ -22,8 +22,10 @@ def may_drift(sums: Type, terms: int) -> bool:
 
 
 @dataclass(frozen=True)
-class SparseProblem:
+class SparseProblem(DenseBuffers):
     """A is m by k."""
+
+    B_INDEX = 0
 
     m: int
     k: int
@@ -32,10 +34,6 @@ class SparseProblem:
     matrices: tuple[Strides, ...]  # the dense buffers: B, the epilogue's arrays and the result
     expr: Expr | None  # of the epilogue
     batch: tuple[Axis, ...]  # with a stride for each dense buffer
-
-    @property
-    def b(self) -> Strides:
-        return self.matrices[0]
 
     @property
     def batch_size(self) -> int:

@@ -18,7 +18,7 @@ from ...isa.operands import Gpr, Mem
 from ...isa.program import Program
 from ...isa.shuffle import interleave
 from ...isa.vector import Vectors
-from ..epilogue import Epilogue, Matrix, Strides
+from ..epilogue import DenseBuffers, Matrix, Strides
 from ..expr.node import Expr
 from ..nest import Axis, Cursors, Nest, Span, fork, repeat, step, task_record
 from ..pack import Packing, pack_panel
@@ -29,8 +29,10 @@ _WHOLE_STRIPS, _HAS_TAIL, _OWN_WORDS = range(3)
 
 
 @dataclass(frozen=True)
-class StripLoop:
+class StripLoop(DenseBuffers):
     """The loop over strips. The numbers of rows, entries and strips are only in the tasks."""
+
+    B_INDEX = 0
 
     blocking: SparseBlocking
     tail: int  # columns in the last strip, if they are fewer
@@ -41,19 +43,6 @@ class StripLoop:
     @classmethod
     def of(cls, problem: SparseProblem, blocking: SparseBlocking) -> StripLoop:
         return cls(blocking, problem.n % blocking.width, problem.matrices, problem.expr, len(problem.batch))
-
-    @property
-    def b(self) -> Strides:
-        return self.matrices[0]
-
-    @property
-    def out(self) -> Strides:
-        return self.matrices[-1]
-
-    @property
-    def epilogue(self) -> Epilogue:
-        *arrays, out = (Matrix(*matrix) for matrix in self.matrices[1:])
-        return Epilogue(self.expr, tuple(arrays), out)
 
     @property
     def strides(self) -> tuple[int, ...]:
