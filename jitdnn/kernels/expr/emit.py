@@ -13,7 +13,7 @@ from ...isa import convert, rounding
 from ...isa.access import SUFFIX
 from ...isa.assembler import Assembler
 from ...isa.levels import Level
-from ...isa.operands import Gpr, Mem, Vec
+from ...isa.operands import MASKS, Gpr, Mem, Vec
 from ...isa.shuffle import swap
 from ...isa.types import BOOL, F32, F64, S64, bits_of
 from ...isa.vector import Vectors
@@ -27,6 +27,8 @@ _NONE: Mapping[Expr, Vec] = MappingProxyType({})
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "==", "!=", "mul_low_halves"})
 _FUSED = {"fma": "fmadd", "fmsub": "fmsub", "fnmadd": "fnmadd"}
 _SMALLER_MAGNITUDE = 0b1010  # an immediate of vrangeps
+_NOT_LESS = 21  # of vcmpps; true of a NaN
+_BRIEF_MASK = MASKS[7]  # which no scope holds
 
 
 class _Step(NamedTuple):
@@ -244,6 +246,10 @@ def _instruction(vec: Vectors, node: Expr, target: Any, *sources: Any) -> None:
         vec.emit(
             "reduce" if op == "fraction" else "rndscale" if vec.evex else op, target, sources[0], node.value
         )
+    elif op == "scale_from":  # a lane that is masked off raises nothing
+        kind = "pd" if vec.type is F64 else "ps"
+        asm.emit(f"vcmp{kind}", _BRIEF_MASK, sources[0], vec.constant(node.value), _NOT_LESS)
+        asm.emit(f"vscalef{kind}", target, *sources[1:], mask=_BRIEF_MASK, zero=True)
     elif op == "abs_min":
         vec.emit("range", target, *sources, _SMALLER_MAGNITUDE)
     elif op == "lookup":

@@ -53,9 +53,13 @@ def _exp_in_parts(z: Expr) -> tuple[Expr, Expr]:
     return polynomial(r, EXP[z.type]), n
 
 
+def _exp_unclamped(z: Expr) -> Expr:
+    """Far below zero, as for a masked score, it is 0 without underflowing, which is very slow on Intel."""
+    return apply("scale_from", z, *_exp_in_parts(z), value=-EXP_REACH[z.type])
+
+
 def exp(x: Expr) -> Expr:
-    reach = EXP_REACH[x.type]
-    return apply("scale", *_exp_in_parts(at_most(at_least(x, -reach), reach)))
+    return _exp_unclamped(at_most(x, EXP_REACH[x.type]))
 
 
 def exp2(x: Expr, is_precise: bool = True) -> Expr:
@@ -118,7 +122,7 @@ def _minus_magnitude(x: Expr, reach: float) -> Expr:
 
 def sigmoid(x: Expr) -> Expr:
     """With e = e^-|x|, which cannot overflow: e / (1 + e) below zero, and 1 / (1 + e) above."""
-    e = apply("scale", *_exp_in_parts(_minus_magnitude(x, EXP_REACH[x.type])))
+    e = _exp_unclamped(x | _sign_bit(x))
     return select(x > 0, 1, e) / (e + 1)
 
 

@@ -5,6 +5,7 @@ AVX2 builds them from the bits, as here, and gets the same results.
     round, fraction    x as an integer, and the rest. `value` says which way to round
     scalable           x, or a bound that has the same 2^x and that `scale` and `fraction` can take
     scale              x * 2^n, rounded once, for x near 1
+    scale_from         of z, x and n: the same, but 0 where z is below `value`, whatever x and n are
     normal_exp2        2^x, where that is normal or x is -inf
     abs_min            min(|x|, bound); a NaN may become the bound
     lookup             the one of 16 float32 in `value` that the low bits of x pick
@@ -60,6 +61,10 @@ def with_avx2(node: Expr) -> Expr:
             offset = rounder(node.type) + bias
             first = fma(others[0], 0.5, offset)
             return x * (first << places) * (others[0] - first + 2 * offset << places)
+        case "scale_from":
+            return apply(
+                "scale", select(x < node.value, 0, others[0]), apply("max", others[1], -(bias * 3 // 2))
+            )
         case "normal_exp2":
             x = at_least(x, -bias)
             whole = apply("round", x, value=FLOOR)
@@ -72,4 +77,6 @@ def with_avx2(node: Expr) -> Expr:
     return node
 
 
-OPERATIONS = frozenset({"round", "fraction", "scalable", "scale", "normal_exp2", "abs_min", "lookup"})
+OPERATIONS = frozenset(
+    {"round", "fraction", "scalable", "scale", "scale_from", "normal_exp2", "abs_min", "lookup"}
+)
