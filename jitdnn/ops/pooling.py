@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..isa.types import Type
 from ..kernels.conv.problem import Extent
-from ..kernels.fused.code import FusedKernel
-from ..kernels.fused.formula import Access
-from ..kernels.pooling.boxes import plan_boxes
+from ..kernels.pooling.planner import plan_pooling
 from ..kernels.pooling.problem import PoolProblem
 from ..kernels.target import ceil_div
 from ..reference import pooling
@@ -77,12 +75,6 @@ class PoolOp(Op):
             x.strides,
             out.strides,
         )
-        launches = plan_boxes(problem, context.target, context.threads)
-
-        def notes() -> Iterator[str]:
-            yield f"problem: {x.shape} to {out.shape}, window {self.taps}, stride {self.stride}"
-            kernels = [each.kernel for each in launches if isinstance(each.kernel, FusedKernel)]
-            if any(Access.STRIDED in kernel.accesses for kernel in kernels):
-                yield "some vectors are gathered an element at a time; dense channels would avoid that"
-
-        return Lowering(launches, notes)
+        launches, notes = plan_pooling(problem, context.target, context.threads)
+        title = f"problem: {x.shape} to {out.shape}, window {self.taps}, stride {self.stride}"
+        return Lowering(launches, lambda: [title, *notes])

@@ -51,8 +51,12 @@ def windows(draw, most_gap, most_taps=5):
 
 
 def check_any_window(isa, function, data, most_taps):
+    """`most_taps` has an entry for each rank."""
+    rank = data.draw(st.integers(1, 3))
     is_mean, dtype = function is jd.avg_pool, data.draw(TYPES)
-    axes = data.draw(st.lists(windows(1 if is_mean else 3, most_taps), min_size=1, max_size=3))
+    axes = data.draw(
+        st.lists(windows(1 if is_mean else 3, most_taps[rank - 1]), min_size=rank, max_size=rank)
+    )
     sides, kernel, stride, padding, dilation = zip(*axes, strict=True)
     options = {"stride": stride, "padding": padding, "ceil_mode": data.draw(st.booleans())}
     options |= {"count_include_pad": data.draw(st.booleans())} if is_mean else {"dilation": dilation}
@@ -76,7 +80,7 @@ def check_any_window(isa, function, data, most_taps):
 @settings(max_examples=50)
 @given(st.data())
 def test_any_window(isa, function, data):
-    check_any_window(isa, function, data, most_taps=5)
+    check_any_window(isa, function, data, most_taps=(5, 5, 5))
 
 
 @every_width

@@ -42,6 +42,10 @@ def _border_classes(axis: Extent) -> Iterator[Class]:
         yield inner, range(axis.taps)
 
 
+def box_count(problem: PoolProblem) -> int:
+    return math.prod(axis.outputs - max(0, len(_inner(axis)) - 1) for axis in problem.axes)
+
+
 def _loop(problem: PoolProblem, classes: tuple[Class, ...], target: Target, threads: int) -> FusedLoop:
     outer, window, origin, divisor = [], [], [0, 0], problem.shrink
     strides = zip(problem.x_strides, problem.out_strides, strict=True)
@@ -59,7 +63,8 @@ def _loop(problem: PoolProblem, classes: tuple[Class, ...], target: Target, thre
     elif not all(axis.length for axis in window):  # a dilated window can miss the input altogether
         result, window = constant(-math.inf, problem.lanes), []
     formula = Formula.of(problem.name, target.level, (result.convert(problem.out),), (problem.x, problem.out))
-    return plan_loop(formula, outer, window, target, threads, origin, scalars=scalars)
+    is_global = all(axis.outputs == 1 for axis in problem.axes if axis.taps > 1)  # so x is one stream
+    return plan_loop(formula, outer, window, target, threads, origin, scalars=scalars, may_prefetch=is_global)
 
 
 def plan_boxes(problem: PoolProblem, target: Target, threads: int) -> list[Launch]:
