@@ -166,6 +166,7 @@ def attention(
     out: Array | None = None,
     dtype: npt.DTypeLike | None = None,
     fpmath: str = "strict",
+    accumulation: str = "strict",
     isa: str | None = None,
     threads: int | None = None,
 ) -> Array:
@@ -177,6 +178,8 @@ def attention(
     causal: aligns the last query with the last key that exists.
     scale: `width ** -0.5` by default.
     key_lengths: how many keys exist, for all or for each batch entry. The others are never read.
-    fpmath: "bf16" or "any" permits rounding float32 operands, and the softmax's weights, to bfloat16.
+    fpmath, accumulation: as for `matmul`. They cover the softmax's weights too.
     """
-    return _attention.call(q, k, v, mask, causal, scale, key_lengths, out, dtype, fpmath, isa, threads)
+    return _attention.call(
+        q, k, v, mask, causal, scale, key_lengths, out, dtype, fpmath, accumulation, isa, threads
+    )

@@ -47,12 +47,13 @@ def bind(
     out: object,
     dtype: Any,
     fpmath: object,
+    accumulation: object,
     *options: object,
 ) -> Call:
     arrays = [_floats(value, name) for value, name in zip((q, k, v), "qkv", strict=True)]
     if not isinstance(causal, int | np.bool_) or causal not in (0, 1):
         raise ValueError(f"causal must be True or False, not {causal!r}")
-    precision = parse_precision(fpmath, "strict")
+    precision = parse_precision(fpmath, accumulation)
     result, stored = result_of(out, dtype, type_of(arrays[0].dtype))
     op = AttentionOp(stored, bool(causal), mask is not None, key_lengths is not None, precision=precision)
     shape, (keys, width) = op.infer(list(map(layout_of, arrays)))[1], arrays[1].shape[-2:]
