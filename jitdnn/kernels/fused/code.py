@@ -42,7 +42,7 @@ _WORKING_REGISTERS = 9  # vectors, that an expression always has
 _SPARE_REGISTERS = 2  # for a count; an indirect buffer needs two more
 _MOST_UNROLLED_OPERATIONS = 8
 _MOST_STREAMED_OPERATIONS = 40  # a longer step waits for its arithmetic, and not for memory
-_PLAIN_STEPS = 32  # of a long sum, between two compensated additions
+_PLAIN_STEPS = 8  # of a long sum, between two compensated additions
 _ALIGN_FROM_STEPS = 16  # in a shorter row, the extra step costs more than stores that cross cache lines
 _LEAST_STREAMED_BYTES = 16
 
