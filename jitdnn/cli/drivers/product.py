@@ -97,7 +97,9 @@ class ProductCase(Case):
         named, options = dict(zip(self.parameters, operands, strict=False)), dict(keywords)
         each_call = {"post_args": options.pop("post_args")} if "post_args" in options else {}
         options[self.constant] = named.pop(self.constant)
-        return partial(getattr(jd, self.function.capitalize())(**options), *named.values(), **each_call)
+        return partial(
+            getattr(jd, self.function.title().replace("_", ""))(**options), *named.values(), **each_call
+        )
 
     def tolerance(self, expected: Array, plan: jd.Plan) -> Tolerance:
         """Nothing for the sums; a few ulps for what follows them, which can tip the final rounding."""
