@@ -7,11 +7,13 @@ and broadcasts are no nodes at all. No node ever changes: a write makes a new ve
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..isa.types import Type
+from ..kernels.expr.node import read
 from ..ops.op import Shape
 
 if TYPE_CHECKING:
@@ -49,10 +51,19 @@ class Node:
     operands: tuple[View, ...] = ()
     detail: Any = None
     source: Source | None = None
+    absorbed: tuple[Source | None, ...] = ()  # those of the nodes whose work it has taken over
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_copy(self) -> bool:
+        return self.kind is Kind.MAP and self.detail.op == "read" and len(self.operands) == 1
+
+    def become_copy(self, view: View) -> None:
+        """For a pass that has put its values elsewhere."""
+        self.kind, self.operands, self.detail = Kind.MAP, (view,), read(0, view.type)
 
     def become(self, other: Node) -> None:
         """For a pass that has found another way to the same values."""
@@ -63,6 +74,20 @@ class Node:
 class Graph:
     nodes: list[Node] = field(default_factory=list)
     results: list[View] = field(default_factory=list)
+
+    def readers(self) -> defaultdict[Node, list[Node | None]]:
+        """For each node, one for each view of it. None stands for a result."""
+        readers = defaultdict[Node, list[Node | None]](list)
+        for node in self.nodes:
+            for view in node.operands:
+                readers[view.node].append(node)
+        for view in self.results:
+            readers[view.node].append(None)
+        return readers
+
+    def overwritten(self) -> dict[Node, int]:
+        """The nodes that have a next version, with its position."""
+        return {node.operands[0].node: at for at, node in enumerate(self.nodes) if node.kind is Kind.UPDATE}
 
     def memories(self) -> dict[Node, Node]:
         """For each node, its first version."""

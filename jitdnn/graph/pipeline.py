@@ -3,14 +3,19 @@
 from collections.abc import Collection
 
 from .nodes import Graph
+from .passes.affine import fold_affine_steps
 from .passes.constants import fold_constants
 from .passes.contraction import contract_products
 from .passes.dead_code import drop_dead_code
 from .passes.epilogues import fuse_epilogues
 from .passes.fusion import fuse
 from .passes.idioms import replace_idioms
+from .passes.layouts import choose_layouts
 from .passes.ownership import settle_ownership
+from .passes.padding import fold_padding
+from .passes.placement import write_in_place
 from .passes.reductions import reshape_reductions
+from .passes.siblings import merge_siblings
 from .passes.subexpressions import share_subexpressions
 from .steps import Step
 
@@ -20,11 +25,16 @@ _ON_THE_GRAPH = (
     ("subexpressions", share_subexpressions),
     ("idioms", replace_idioms),
     ("dead_code", drop_dead_code),
+    ("padding", fold_padding),
+    ("affine", fold_affine_steps),
+    ("siblings", merge_siblings),
+    ("layouts", choose_layouts),
+    ("dead_code", drop_dead_code),
     ("contraction", contract_products),
     ("reductions", reshape_reductions),
     ("dead_code", drop_dead_code),
 )
-OPTIONAL = (*dict(_ON_THE_GRAPH), "fusion", "epilogues", "arena")  # the tests turn each off
+OPTIONAL = (*dict(_ON_THE_GRAPH), "fusion", "epilogues", "placement", "arena")  # the tests turn each off
 
 
 def steps_of(graph: Graph, skipped: Collection[str] = ()) -> list[Step]:
@@ -33,4 +43,6 @@ def steps_of(graph: Graph, skipped: Collection[str] = ()) -> list[Step]:
             rewrite(graph)
     settle_ownership(graph)
     steps = fuse(graph, "fusion" not in skipped)
-    return steps if "epilogues" in skipped else fuse_epilogues(graph, steps)
+    for name, merge in (("epilogues", fuse_epilogues), ("placement", write_in_place)):
+        steps = steps if name in skipped else merge(graph, steps)
+    return steps

@@ -38,7 +38,7 @@ class Symbols:
     def opaque(self, code: str, value: int, typical: int) -> Size:
         """A size that is no polynomial in the others."""
         if code not in self._known:
-            terms = {(len(self.sizes),): 1}
+            terms: Terms = {(len(self.sizes),): 1}
             size = self._known[code] = Size(self, terms, code, value, typical)
             self._known[frozenset(terms.items())] = size
         return self._known[code]
@@ -49,9 +49,13 @@ class Symbols:
         if not any(terms):
             return terms.get((), 0)
         if (key := frozenset(terms.items())) not in self._known:
-            products = [[count, *[self.sizes[each] for each in factors]] for factors, count in terms.items()]
+            products: list[list[Any]] = [
+                [count, *[self.sizes[each] for each in factors]] for factors, count in terms.items()
+            ]
             code = " + ".join(["*".join(map(name_of, each)) for each in products])
-            numbers = [sum([math.prod(map(pick, each)) for each in products]) for pick in (now, typical)]
+            numbers = [
+                sum([math.prod([pick(x) for x in each]) for each in products]) for pick in (now, typical)
+            ]
             self._known[key] = Size(self, terms, code, *numbers)
         return self._known[key]
 
@@ -159,7 +163,7 @@ class Size:
     __pow__, __rpow__ = _arithmetic(None, operator.pow)
     __lt__, __le__ = _comparison("<", operator.lt), _comparison("<=", operator.le)
     __gt__, __ge__ = _comparison(">", operator.gt), _comparison(">=", operator.ge)
-    __eq__ = _comparison("==", operator.eq)  # type: ignore[assignment]
+    __eq__ = _comparison("==", operator.eq)
     __hash__ = object.__hash__
 
     def __neg__(self) -> Any:

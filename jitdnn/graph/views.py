@@ -11,6 +11,7 @@ from ..isa.types import BOOL, U8, Type
 from ..kernels.nest import Axis, merge_axes
 from ..ops.op import Layout, Shape
 from .nodes import Kind, Node
+from .sizes import typical
 
 
 @lru_cache(4096)
@@ -60,6 +61,26 @@ class View(NamedTuple):
     def is_whole(self) -> bool:
         """Whether it has all the node's elements, in their order."""
         return not self.offset and self.is_dense and self.size == self.node.size
+
+    @property
+    def order(self) -> Shape:
+        """Its axes, outermost first. One along which it does not move stays behind the one before it."""
+        steps: list[float] = []
+        for stride in self.strides:
+            steps.append(abs(typical(stride)) or (steps[-1] if steps else math.inf))
+        return tuple(sorted(range(len(steps)), key=steps.__getitem__, reverse=True))
+
+    @property
+    def is_permuted_whole(self) -> bool:
+        """Whether it has each of the node's elements once."""
+        return self.transposed(self.order).is_whole
+
+    @property
+    def rows_are_dense(self) -> bool:
+        """Along the last axis that has more than one element."""
+        return next(
+            (typical(stride) == 1 == stride for length, stride in self.axes[::-1] if length > 1), True
+        )
 
     def span(self) -> range:
         """From its lowest element to its highest."""
@@ -115,6 +136,14 @@ class View(NamedTuple):
             axes.append((length, stride))
             left, stride = left // length, stride * length
         return self.with_axes(reversed(axes))
+
+
+def as_its_node_sees(views: Sequence[View], whole: View) -> list[View] | None:
+    """Views of one shape with a view of each of a node's elements, rearranged to that node's shape."""
+    if not whole.transposed(order := whole.order).is_whole:
+        return None
+    reshaped = [view.transposed(order).reshaped(whole.node.shape) for view in views]
+    return None if None in reshaped else [view for view in reshaped if view]
 
 
 def through(view: View, operands: Sequence[View]) -> list[View] | None:

@@ -76,6 +76,10 @@ class Packer(ABC):
     def lower(self, source: Layout, context: Context) -> Launch:
         """Its buffers are "source" and OUT, which it finds all zeros."""
 
+    def launches(self, source: Layout, context: Context) -> Sequence[Launch]:
+        """All that it takes, where one launch is not enough."""
+        return [self.lower(source, context)]
+
     def keeps(self, source: Type) -> bool:
         """Whether `unpacked` gives back every bit of such a source."""
         return False

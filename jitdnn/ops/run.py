@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +69,7 @@ class PackOp(Op):
         return U8, (self.packer.size(),)
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
-        return Lowering([self.packer.lower(inputs[0], context)], lambda: ["packs the weights"])
+        return Lowering(self.packer.launches(inputs[0], context), lambda: ["packs the weights"])
 
     def reference(self, inputs: Sequence[Array]) -> Array:
         raise NotImplementedError("the reference reads its weights as they are")
@@ -80,6 +81,9 @@ def pack(packer: Packer, source: Array, level: Level, threads: int) -> Array:
         plan = plan_for(PackOp(packer), (layout_of(source),), layout_of(packed), Context(level, threads))
         launch(plan, [source, packed])
     return packed
+
+
+Part = tuple["Constant", Callable[[Array], Array]]  # a constant, and how to take it out of another's values
 
 
 class Constant:
@@ -94,6 +98,8 @@ class Constant:
         self._plain: Array | None = array
         self._packed: dict[Packer, Array] = {}
         self._held: Array | None = None
+        self._recover: Callable[[], Array] | None = None
+        self._parts: Sequence[Part] = ()
         if first:
             self.packed(*first)
         if self._plain is not None:
@@ -107,19 +113,33 @@ class Constant:
         constant.layout, constant._plain = Layout.contiguous(type_of(array.dtype), array.shape), array
         return constant
 
+    @classmethod
+    def made_by(cls, layout: Layout, make: Callable[[], Array], parts: Sequence[Part] = ()) -> Constant:
+        """From other constants, whenever its values are needed. Once it is packed, so are those `parts`."""
+        constant = cls(np.empty(0, np.uint8))
+        constant.layout, constant._plain, constant._recover, constant._parts = layout, None, make, parts
+        return constant
+
     def packed(self, packer: Packer, level: Level, threads: int) -> Array:
         if packer not in self._packed:
-            self._packed.setdefault(packer, pack(packer, self.plain(), level, threads))
+            copy = self._packed.setdefault(packer, pack(packer, self.plain(), level, threads))
             if packer.keeps(self.layout.type):
-                self._plain = None
+                self.release(partial(packer.unpacked, copy))
         return self._packed[packer]
 
+    def release(self, recover: Callable[[], Array]) -> None:
+        """Frees its plain values, and its parts'. `recover` gives them back, in any shape."""
+        self._recover, self._plain, shape = recover, None, self.layout.shape
+        for part, taken in self._parts:
+            if not part._packed:
+                part.release(lambda taken=taken: taken(recover().reshape(shape)))  # type: ignore[misc]
+
     def plain(self) -> Array:
-        """It is contiguous. If it had to be unpacked, it is not kept."""
+        """It is contiguous. If it had to be recovered, it is not kept."""
         if (plain := self._plain) is not None or (plain := self._held) is not None:
             return plain
-        packer = next(each for each in self._packed.copy() if each.keeps(self.layout.type))
-        return np.ascontiguousarray(packer.unpacked(self._packed[packer])).reshape(self.layout.shape)
+        assert self._recover
+        return np.ascontiguousarray(self._recover()).reshape(self.layout.shape)
 
     def held(self) -> Array:
         """The same, but kept from now on, for programs that read it as it is."""

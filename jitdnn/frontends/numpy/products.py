@@ -13,7 +13,7 @@ import numpy as np
 from ...graph.nodes import Kind
 from ...graph.passes.reductions import MOST_UNROLLED
 from ...graph.views import View
-from ...isa.types import S32
+from ...isa.types import S32, SIGNED
 from ...kernels.expr.node import Expr, substitute, walk
 from ...ops.attention import AttentionOp
 from ...ops.elementwise import ExactOp, ExpressionOp
@@ -48,16 +48,12 @@ def _product(a: Tracer, b: Tracer, dtype: DType) -> Any:
         return reshape(_product(ravel(b), a.T, dtype), shapes.result)
     # A matrix that is read once, from far away, gains nothing from a tile, and a loop can fuse and split it.
     is_streamed = matrix is not None and not is_constant and matrix.nbytes > _NEAR_BYTES
-    if (
-        shapes.m * shapes.n == 1
-        or is_tiny
-        or is_streamed
-        or shapes.k == 1
-        or (dtype.kind in "biu" and not (is_bytes and dtype.itemsize <= 4))
-    ):
+    if shapes.m * shapes.n == 1 or is_tiny or is_streamed or shapes.k == 1 or dtype.kind == "b":
         rows, columns = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
         sums = _summed(rows[..., None], columns[..., None, :, :], -2, dtype)
         return reshape(sums, shapes.result) if shapes.result else sums[0, 0]
+    if dtype.kind in "iu" and not (is_bytes and dtype.itemsize <= 4):
+        return _wide_product(a, b, dtype)
 
     def operand(x: Tracer) -> View:
         """A product widens floats itself."""
@@ -71,6 +67,14 @@ def _product(a: Tracer, b: Tracer, dtype: DType) -> Any:
         MatmulOp(S32 if is_bytes else lanes_of(dtype), None, "", 0, current().precision), *views
     )
     return astype(Tracer.new(sums, numpy_type(S32)), dtype) if is_bytes else Tracer.new(sums, dtype)
+
+
+def _wide_product(a: Tracer, b: Tracer, dtype: DType) -> Any:
+    """Sums that wrap around have the same low bits in any wider type, whether it is signed or not."""
+    factors, sums = (SIGNED[max(dtype.itemsize, least)] for least in (2, 4))
+    views = [stored(x, numpy_type(factors)) for x in (a, b)]
+    product = builder().call(MatmulOp(sums, None, "", 0, current().precision, sums), *views)
+    return astype(Tracer.new(product, numpy_type(sums)), dtype)
 
 
 @implements("ufunc.matmul")

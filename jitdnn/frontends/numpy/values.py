@@ -18,6 +18,7 @@ from ...isa.types import BF16, BOOL, F16, F32, S32, S64, U32, U64, Type
 from ...kernels.expr.node import TOWARDS_ZERO, Expr, rounded, select
 from ...ops.loop import broadcast_shape
 from ...ops.op import Shape
+from ...ops.run import Constant
 from ...reference.cast import cast, numpy_type, type_of
 from .trace import PlainArrayError, check_type, current, refusal
 from .tracer import DType, Flavour, Memory, Tracer, implements
@@ -35,9 +36,14 @@ def is_python_number(value: object) -> bool:
 
 def lift(value: Any) -> Tracer:
     """Anything that is not traced yet becomes a constant."""
+    if isinstance(value, Tracer):
+        return value
+    if isinstance(value, Constant):
+        view = current().view_of(value)
+        return Tracer(Memory(view.node, current()), view, numpy_type(view.type), writeable=False)
     if isinstance(value, list | tuple) and holds_a_tracer(value):
         return lift(np.stack(list(map(lift, value))))
-    if isinstance(array := value if isinstance(value, Tracer) else as_array(value), Tracer):
+    if isinstance(array := as_array(value), Tracer):
         return array
     check_type(array.dtype, "a value")
     trace, is_scalar = current(), np.isscalar(value)

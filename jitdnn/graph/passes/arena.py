@@ -1,7 +1,8 @@
 """Gives each intermediate array a place in one block of memory.
 
 An array takes the lowest gap that fits, so the arena stays small, and what is reused is likely to be in the
-cache still. A loop's result takes the very place of an operand that it reads for the last time.
+cache still. A step's result takes the very place of an array that it reads, lane by lane, for the
+last time.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ...kernels.target import CACHE_LINE, round_up
 from ...ops.fused import FusedOp
+from ...ops.product import ProductOp
 from ..nodes import Node
 from ..steps import Step
 
@@ -49,16 +51,15 @@ def _bytes(node: Node) -> int:
 
 def _overwritable(step: Step, candidates: Collection[Node], memories: Mapping[Node, Node]) -> Node | None:
     """An operand whose every element is read only where the last result's is written."""
-    if (
-        not isinstance(step.op, FusedOp)
-        or step.op.indirect
-        or memories[(out := step.writes[-1]).node] is not out.node
-    ):
+    op, out = step.op, step.writes[-1]
+    is_lanewise = isinstance(op, ProductOp) or (isinstance(op, FusedOp) and not op.indirect)
+    if not is_lanewise or memories[out.node] is not out.node:
         return None
+    lanewise = step.reads[len(op.operands) :]  # type: ignore[union-attr]
     for memory in candidates:
         is_alike = memory.type.size == out.type.size and memory.size == out.node.size
         views = [view for view in (*step.reads, *step.writes) if memories[view.node] is memory]
-        if is_alike and all(view in step.reads and view[1:] == out[1:] for view in views):
+        if is_alike and len(views) == lanewise.count(out._replace(node=views[0].node)):
             return memory
     return None
 

@@ -9,29 +9,23 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import partial
 
 import numpy as np
 
-from ...isa.types import BOOL, TYPES, Type
+from ...isa.types import BOOL, F32, F64, TYPES, Type
 from ...kernels.epilogue import SUMS
-from ...kernels.expr.node import Expr, read, substitute, walk
+from ...kernels.expr.node import Expr, apply, read, rewrite, substitute, walk
 from ...ops.fused import FusedOp
 from ...ops.product import ProductOp
 from ...ops.run import Constant
 from ...reference.cast import numpy_type
 from ..nodes import Graph, Kind, Node
 from ..steps import Step
-from ..views import View
+from ..views import View, as_its_node_sees
 
 _MOST_ARRAYS = 8
-
-
-def _as_the_product_sees(views: list[View], sums: View) -> list[View] | None:
-    order = sorted(range(len(sums.shape)), key=lambda axis: -sums.strides[axis])
-    if not sums.transposed(order).is_whole:
-        return None
-    reshaped = [view.transposed(order).reshaped(sums.node.shape) for view in views]
-    return None if None in reshaped else [view for view in reshaped if view]
 
 
 def _scalar(content: bytes, element: Type) -> View:
@@ -39,11 +33,23 @@ def _scalar(content: bytes, element: Type) -> View:
     return View.of(Node(Kind.CONSTANT, element, (), detail=value))
 
 
+def _is_a_number(node: Expr, scalars: Sequence[bytes]) -> bool:
+    is_float = isinstance(node.value, tuple) and node.type in (F32, F64)
+    return is_float and not np.isnan(np.frombuffer(scalars[node.value[1]], numpy_type(node.type))[0])
+
+
+def _clamped(numbers: Collection[Expr], node: Expr) -> Expr:
+    """With a bound that is known not to be NaN, a clamp is one instruction."""
+    if node.op in ("minimum", "maximum") and node.operands[1] in numbers:
+        return apply(node.op[:3], *node.operands[::-1])
+    return node
+
+
 def _merged(product: Step, loop: Step, buffer: int) -> Step | None:
     op, fused = product.op, loop.op
     assert isinstance(op, ProductOp) and isinstance(fused, FusedOp)
     sums = op.sum_type([view.type for view in product.reads])
-    if not (views := _as_the_product_sees([*loop.reads, *loop.writes], loop.reads[buffer])):
+    if not (views := as_its_node_sees([*loop.reads, *loop.writes], loop.reads[buffer])):
         return None
     arrays, target = list(product.reads[len(op.operands) :]), views[-1]
     terms: dict[Expr, Expr] = {}
@@ -56,7 +62,8 @@ def _merged(product: Step, loop: Step, buffer: int) -> Step | None:
             arrays.append(
                 _scalar(fused.scalars[node.value[1]], node.type) if is_scalar else views[node.value]
             )
-    (root,) = substitute(fused.results, terms)
+    numbers = {term for node, term in terms.items() if _is_a_number(node, fused.scalars)}
+    (root,) = rewrite(substitute(fused.results, terms), partial(_clamped, numbers))
     if root.op == "convert" and root.operands[0].type.size == sums.size:  # the store does that
         root = root.operands[0]
     fits = all(node.type is BOOL or node.type.size <= sums.size for node in walk([root]))
@@ -72,9 +79,7 @@ def _merged(product: Step, loop: Step, buffer: int) -> Step | None:
 def fuse_epilogues(graph: Graph, steps: list[Step]) -> list[Step]:
     readers = Counter([view.node for step in steps for view in step.reads])
     readers.update([view.node for view in graph.results])
-    overwritten_at = {
-        node.operands[0].node: at for at, node in enumerate(graph.nodes) if node.kind is Kind.UPDATE
-    }
+    overwritten_at = graph.overwritten()
     products: dict[Node, Step] = {}
     kept = {step.position: step for step in steps}
     for step in steps:

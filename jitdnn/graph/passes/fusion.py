@@ -19,6 +19,7 @@ from functools import lru_cache
 from ...kernels.expr.functions import FUNCTIONS
 from ...kernels.expr.node import Expr, walk
 from ...ops.op import Shape
+from ...ops.product import ProductOp
 from ..loops import Loop, trimmed
 from ..nodes import Graph, Kind, Node
 from ..steps import Step
@@ -51,11 +52,8 @@ class _Fusion:
         self._needed_at = {
             view.node: len(graph.nodes) for view in graph.results
         }  # in memory, by that position
-        self._overwritten_at = {
-            node.operands[0].node: position
-            for position, node in enumerate(graph.nodes)
-            if node.kind is Kind.UPDATE
-        }
+        self._overwritten_at = graph.overwritten()
+        self._epilogues: set[Node] = set()  # products, and the nodes that a product's epilogue could compute
         self._costs: dict[Node, float] = {}  # with those of the nodes that only it reads
         self._costs_after = Counter[Loop]()  # of each loop's members so far
         self._rows: dict[Node, Shape] = {}  # the lengths of the reduction that it is a function of
@@ -68,7 +66,14 @@ class _Fusion:
             self._rows[node], self._costs[node] = node.operands[0].shape[len(node.shape) :], math.inf
         elif node.kind is Kind.GATHER:
             self._costs[node] = _GATHER_COST
+        elif isinstance(node.detail, ProductOp):
+            self._epilogues.add(node)
         elif node.kind is Kind.MAP:
+            if any(
+                view.node in self._epilogues and readers[view.node] == 1 and view.is_whole
+                for view in node.operands
+            ):
+                self._epilogues.add(node)
             feeders = [view.node for view in node.operands if view.node.size >= node.size]
             peers = [each for each in feeders if each.size == node.size]
             own = (
@@ -86,7 +91,8 @@ class _Fusion:
             for view in node.operands:
                 self._need(view.node, position)
             writes = (View.of(node),) if node.kind is Kind.CALL else ()
-            return Step(node.detail, node.operands, writes, tuple(filter(None, [node.source])), position)
+            sources = dict.fromkeys(filter(None, [node.source, *node.absorbed]))
+            return Step(node.detail, node.operands, writes, tuple(sources), position)
         if node.kind is Kind.UPDATE:
             part, values, *offsets = node.operands
             loop = Loop(position, node, values, part._replace(node=node), part, *offsets)
@@ -98,7 +104,11 @@ class _Fusion:
             loop = Loop(position, node, node.operands[0], View.of(node))
             self._use(loop, node.operands[0])
             return loop
-        if node.kind not in _FUSIBLE or self._inline(node) or self._join(node):
+        # An epilogue computes for nothing what several steps read.
+        is_free = node in self._epilogues and (
+            node in self._needed_at or len({loop for loop, _ in self._uses[node]}) > 1
+        )
+        if node.kind not in _FUSIBLE or (not is_free and (self._inline(node) or self._join(node))):
             return None
         loop = Loop(position, node, own := View.of(node), own)
         self._admit(loop, own, list(node.operands))
