@@ -51,7 +51,10 @@ def _title(planned: Planned) -> str:
 
 def _lines(planned: Planned) -> Iterator[str]:
     for file, line in planned.step.sources:
-        yield f"{Path(file).name}:{line}: {linecache.getline(file, line).strip()}".rstrip(": ")
+        if line:
+            yield f"{Path(file).name}:{line}: {linecache.getline(file, line).strip()}".rstrip(": ")
+        else:  # a model's node
+            yield file.removeprefix("<").removesuffix(">")
 
 
 class ProgramPlan(Plan):

@@ -24,6 +24,7 @@ _ON_THE_GRAPH = (
     ("constants", fold_constants),
     ("subexpressions", share_subexpressions),
     ("idioms", replace_idioms),
+    ("constants", fold_constants),
     ("dead_code", drop_dead_code),
     ("padding", fold_padding),
     ("affine", fold_affine_steps),

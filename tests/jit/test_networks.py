@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitdnn as jd
+from jitdnn.api.network import resize
 from jitdnn.graph.pipeline import OPTIONAL
 from jitdnn.ops.run import Constant
 from tests.jit.checking import assert_alike, check, normal, steps
@@ -53,7 +54,8 @@ def test_residual_blocks_are_only_their_convolutions(activation):
             x = activation(norm(jd.conv(y, POINT)) + x)
         return x
 
-    assert kinds(network, x := normal(2, C, 6, 5)) == ["Conv"] * 5
+    x = normal(2, C, 6, 5)
+    assert kinds(network, x) == ["Conv"] * 5
     for step in steps(network, x)[1:]:
         assert step.op.geometry.channels_last and step.reads[0].is_dense
 
@@ -83,10 +85,11 @@ def test_a_u_net_has_no_copy():
     def network(x):
         skip = np.maximum(square(x), 0)
         low = np.maximum(square(jd.max_pool(skip, 2)), 0)
-        both = np.concatenate([low.repeat(2, 2).repeat(2, 3), skip], 1)
+        both = np.concatenate([resize(low, skip.shape[2:]), skip], 1)
         return jd.conv(both, wide, padding=1).mean((2, 3))
 
-    assert kinds(network, x := normal(2, C, 6, 8)) == ["Conv", "Pool", "Conv", "Fused", "Conv", "Fused"]
+    x = normal(2, C, 6, 8)
+    assert kinds(network, x) == ["Conv", "Pool", "Conv", "Resize", "Conv", "Fused"]
     for step in steps(network, x)[:-1]:
         assert [length for length, stride in step.writes[0].axes if stride == 1] == [C]
 
@@ -113,7 +116,7 @@ def test_weights_are_packed_once_and_held_once(monkeypatch):
     assert_alike(compiled(x := normal(1, 3, 32)), attend(x))
     for length in (9, 10):
         scaled(normal(1, C, 9, length))
-    assert len(packed) == 4  # one was for the eager convolution's sake
+    assert len(packed) == 3
     gc.disable()
     try:
         compiled.clear(), scaled.clear()
@@ -143,6 +146,7 @@ LAYERS = [
     lambda x, y: x[:, np.arange(C) * 3 % C],
     lambda x, y: x * y.mean((2, 3), keepdims=True),
     lambda x, y: x.cumsum(2) / 4,
+    lambda x, y: x.repeat(2, 2)[:, :, 1:5],
     overwrite,
 ]
 

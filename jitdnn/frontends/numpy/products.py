@@ -250,10 +250,8 @@ def primitive(call: Call) -> Tracer:
 
         result = elementwise(expression, views, numpy_type(op.type))[...]
     else:
-        if isinstance(op, ProductOp) and op.precision == Precision():
+        if isinstance(op, ProductOp | AttentionOp) and op.precision == Precision():
             op = dataclasses.replace(op, precision=trace.precision)
-        elif isinstance(op, AttentionOp) and op.fpmath == "strict":
-            op = dataclasses.replace(op, fpmath=trace.precision.fpmath)
         elif isinstance(op, ZeroPadOp):
             op = ReorderOp(views[0].type, op.format, op.format)
         result = Tracer.new(view := builder().call(op, *views), numpy_type(view.type))

@@ -65,8 +65,10 @@ def fold_constants(graph: Graph) -> None:
     builder, large = Builder(graph), dict[Node, Callable[[], Array]]()
     for node in nodes:
         operands = node.operands
-        if node.kind is Kind.MAP and operands and all(map(is_known, operands)):
-            if node.size <= max([view.node.size for view in operands]):  # a broadcast stays small
+        if node.kind is Kind.MAP and all(map(is_known, operands)):
+            if not node.shape or node.size <= max(
+                [view.node.size for view in operands], default=0
+            ):  # a broadcast stays small
                 compute = partial(_evaluated, node.detail, operands, node.shape)
                 if node.is_copy and node.size > _MANY_ELEMENTS:
                     values = derived("view", operands, partial(_rearranged, *operands))

@@ -34,8 +34,9 @@ class _Layouts:
         self._moved: dict[Node, View] = {}  # where each one's values are now, in its shape
 
     def translated(self, view: View) -> View:
-        found = view.node in self._moved and through(view, [self._moved[view.node]])
-        return found[0] if found else view
+        while view.node in self._moved and (found := through(view, [self._moved[view.node]])):
+            (view,) = found
+        return view
 
     def visit(self, node: Node) -> None:
         given = node.operands
@@ -69,7 +70,7 @@ class _Layouts:
     def _move(self, node: Node, permuted: Node, order: Shape) -> None:
         self._overwritten |= {permuted} if node in self._overwritten else set()
         self._keep(permuted)
-        self._leave(node, _transposed_back(self._moved.get(permuted, View.of(permuted)), order))
+        self._leave(node, _transposed_back(View.of(permuted), order))
 
     def _leave(self, node: Node, values: View) -> None:
         node.become_copy(values)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection
 
+from ...kernels.expr.node import walk
 from ...ops.conv import ConvOp
+from ...reference.expr import evaluate
 from ..nodes import Graph, Kind, Node
 from ..sizes import is_symbolic
 from ..views import View, through
@@ -23,7 +25,7 @@ def _original(view: View, overwritten: Collection[Node]) -> View:
 
 def _is_zero(view: View) -> bool:
     if view.node.kind is Kind.MAP:
-        return bool(view.node.detail.op == "constant" and not view.node.detail.value)
+        return not (view.node.operands or evaluate(walk([view.node.detail]), {}))
     return not any(view.strides) and is_known(number := view.with_axes(())) and not values_of(number)
 
 
@@ -44,8 +46,9 @@ def _fold(conv: Node, overwritten: Collection[Node]) -> None:
     if whole != View.of(x.node) or not (inside := _inside(x.node, overwritten)):
         return
     part, values = inside
-    if len(part.shape) != len(x.shape) or part != whole.with_axes(
-        zip(part.shape, whole.strides, strict=True), part.offset
+    if (
+        len(part.shape) != len(x.shape)
+        or part.axes != whole.with_axes(zip(part.shape, whole.strides, strict=True)).axes
     ):
         return
     margins, offset = [], part.offset
