@@ -78,11 +78,16 @@ def add_neighbours(vec: Vectors, first: Vec, second: Vec) -> None:
             asm.vshufps(spare, first, second, 0xDD)
             asm.vshufps(first, first, second, 0x88)
         vec.add(first, first, spare)
-        if vec.evex:  # the two registers' sums now alternate, 8 bytes at a time
-            asm.vmovups(spare, asm.constant(struct.pack("<8q", 0, 2, 4, 6, 1, 3, 5, 7)))
-            asm.vpermpd(first, spare, first)
-        else:
-            asm.vpermpd(first, first, 0b11_01_10_00)
+        unzip_quadwords(asm, first, spare)
+
+
+def unzip_quadwords(asm: Assembler, value: Vec, spare: Vec) -> None:
+    """Where two registers' lanes alternate, 8 bytes at a time, moves the first's into the low half."""
+    if asm.level.evex:
+        asm.vmovups(spare, asm.constant(struct.pack("<8q", 0, 2, 4, 6, 1, 3, 5, 7)))
+        asm.vpermpd(value, spare, value)
+    else:
+        asm.vpermpd(value, value, 0b11_01_10_00)
 
 
 def swap(asm: Assembler, target: Vec, source: Vec, size: int) -> None:

@@ -34,7 +34,9 @@ def stage_rows(
     with asm.scope():
         if not isinstance(rows, Mem) and transposes(a):
             _stage_columns(asm, unit, asm.pointer(target), pitch, asm.gpr(source), a, rows, depth)
-            return
+            if not unit.rearranges_a:
+                return
+            a, source = Matrix(unit.a_type, pitch, unit.a_type.size), asm.slot(asm.pointer(target))
         from_row, to_row = asm.gpr(source), asm.pointer(target)
         with asm.loop(rows.value if isinstance(rows, Count) else rows):
             reading, writing = asm.gpr(from_row), asm.gpr(to_row)

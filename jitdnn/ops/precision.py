@@ -10,6 +10,7 @@ from ..isa.dot import (
     DotUnit,
     Fma,
     HalfFma,
+    HalvesDot,
     IntegerDot,
     LongDot,
     Vnni,
@@ -24,6 +25,7 @@ from .machine import machine
 _LEAST_TILE_SIDE = 4  # of N, and of K in groups: below it, most of a tile register would multiply zeros
 _LEAST_TILE_WORK = 256  # vector instructions: as long as setting up the tile registers takes
 _ROWS_WORTH_PACKING = 4
+_ROWS_WORTH_SPLITTING, _SIDE_WORTH_SPLITTING = 8, 15  # M; and K and N
 _FAMILIES = {
     Amx: "AMX",
     HalfFma: "the AVX512_FP16 FMA",
@@ -31,6 +33,7 @@ _FAMILIES = {
     Vnni: "VNNI",
     WordVnni: "VNNI",
     WordDot: "pairs of words",
+    HalvesDot: "VNNI on 16-bit halves",
 }
 
 
@@ -118,9 +121,19 @@ def _wide_verdicts(level: Level, a: Type, b: Type, sums: Type, size: Size) -> It
     if sums is S32 and max(a.size, b.size) == S16.size:
         yield Verdict(WordVnni(level, S16, b, sums), _vnni_objections(level) + _packing_objections(size))
         yield Verdict(WordDot(level, S16, b, sums), _packing_objections(size))
+    elif sums is S32:
+        yield Verdict(HalvesDot(level, sums, sums, sums), _vnni_objections(level) + _halves_objections(size))
     integers = LongDot if sums is S64 and not level.evex else IntegerDot
     unit = ComplexFma if sums.part else integers if sums.integer else Fma
     yield Verdict(unit(level, sums, sums, sums), [])
+
+
+def _halves_objections(size: Size) -> list[str]:
+    if "AMD" in machine().processor.name:
+        return ["vpmulld is a single operation on this CPU"]
+    if size.m < _ROWS_WORTH_SPLITTING or min(size.k, size.n) < _SIDE_WORTH_SPLITTING:
+        return ["the product is too small to pay for splitting its operands"]
+    return []
 
 
 def _packing_objections(size: Size) -> list[str]:

@@ -1,11 +1,13 @@
 """Products of int16, int32, int64 and complex operands, against numpy's."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import jitdnn as jd
+from jitdnn.ops.machine import machine
 from tests.levels import on_levels
 from tests.matmul.products import LAYOUTS, assert_same
 from tests.memory import ENDS, guarded, poisoned
@@ -31,6 +33,18 @@ def test_every_level_stays_inside_its_arrays(isa, rng, dtype):
         a, b = drawn(rng, (m, k), dtype), drawn(rng, (k, n), dtype)
         out = guarded(poisoned((m, n), dtype), end)
         assert_same(jd.matmul(guarded(a, end), guarded(b, end), out=out, isa=isa), a @ b, dtype)
+
+
+@on_levels("avx2_vnni", "avx512_vnni")
+def test_int32_in_halves_carries_between_them(isa, monkeypatch, fresh_plans, rng):
+    monkeypatch.setattr(machine(), "processor", replace(machine().processor, name="Intel"))
+    edges = np.int32([0x7FFF, 0x8000, 0xFFFF, 0x7FFF8000, 0x7FFFFFFF, -1, -0x8000, -0x80000000])
+    a, b = guarded(rng.choice(edges, (13, 35))), guarded(rng.choice(edges, (35, 21)))
+    dense = jd.Matmul(b=b, isa=isa)
+    assert "halves" in jd.plan(dense, a).impl
+    for left in (a, guarded(np.asfortranarray(a)), a[:2]):
+        assert_same(dense(left), left @ b)
+    assert_same(jd.matmul(a, b, isa=isa), a @ b)
 
 
 @each_wide_type

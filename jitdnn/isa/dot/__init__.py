@@ -4,6 +4,7 @@ from ..levels import Level
 from ..types import S16, Type
 from .amx import Amx
 from .floats import Bf16Dot, Fma, HalfFma
+from .halves import HalvesDot
 from .integers import IntegerDot, Vnni, WordDot, WordVnni
 from .paired import ComplexFma, LongDot
 from .unit import DotUnit, Sums, TileUnit
@@ -15,6 +16,7 @@ __all__ = [
     "DotUnit",
     "Fma",
     "HalfFma",
+    "HalvesDot",
     "IntegerDot",
     "LongDot",
     "Sums",

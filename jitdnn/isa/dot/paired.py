@@ -78,7 +78,7 @@ class ComplexFma(PairedUnit):
 class LongDot(PairedUnit):
     """The 64-bit products of the low halves; and of each low half with the other high one, only 32 bits."""
 
-    name = "halves"
+    name = "long"
     instruction = "vpmuludq"
     latency = 1
     temporaries = 1

@@ -41,6 +41,7 @@ class DotUnit(ABC):
     latency: ClassVar[int] = 4  # cycles between two steps on the same sums
     temporaries: ClassVar[int] = 0  # vector registers that `accumulate` needs
     run: ClassVar[int] = 0  # if the sums are kept narrow, the most steps before they must be set aside
+    rearranges_a: ClassVar[bool] = False  # so that it reads only what `stage_a` has written
 
     def __str__(self) -> str:
         registers = "tile" if isinstance(self, TileUnit) else f"{self.level.vector_bytes * 8}-bit"

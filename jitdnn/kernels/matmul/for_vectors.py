@@ -61,6 +61,8 @@ def why_staged(problem: MatmulProblem, unit: DotUnit) -> str | None:
     a = problem.a
     if a.type is not unit.a_type:
         return f"{unit.instruction} takes {unit.a_type.numpy_name}"
+    if unit.rearranges_a:
+        return f"{unit.instruction} takes its halves"
     is_near = problem.k * min(a.column_stride, PAGE) <= _NEAR_COLUMNS_BYTES
     if (
         problem.m > 1
@@ -75,7 +77,7 @@ def why_staged(problem: MatmulProblem, unit: DotUnit) -> str | None:
 
 def _tallest(problem: MatmulProblem, unit: DotUnit, vectors: int) -> int:
     tallest = min(unit.max_rows(vectors), _TALLEST)
-    if problem.a.row_stride % (PAGE // 2) == 0 and problem.a.type is unit.a_type:
+    if problem.a.row_stride % (PAGE // 2) == 0 and problem.a.type is unit.a_type and not unit.rearranges_a:
         tallest = min(tallest, _L1_WAYS)  # the rows compete for the same sets of L1
     # Any M from (MR - 1) * (MR - 2) up splits into tiles of MR and MR - 1.
     return min(tallest, 10 if problem.m > 32 else problem.m)
@@ -100,7 +102,7 @@ def depth_multiple(unit: DotUnit, packing: Packing | None) -> int:
 
 def _candidates(problem: MatmulProblem, unit: DotUnit) -> Iterator[_Candidate]:
     """Every tile width and way of reading B that is worth a look."""
-    shapes, b = [shape for shape in _shapes(problem, unit) if unit.max_rows(shape.vectors)], problem.b
+    shapes, b = [shape for shape in _shapes(problem, unit) if shape.unit.max_rows(shape.vectors)], problem.b
     is_a_panel = problem.n <= _PANEL_COLUMNS and 0 < b.row_stride < _SLIM_STRIDE
     if _is_slim(problem) and is_a_panel and (b.type.size >= 4 or unit.level.masks_bytes):
         # Its rows arrive while the tile works, where a copy would have to wait for them.
