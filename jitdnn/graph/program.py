@@ -34,6 +34,8 @@ class Planned(NamedTuple):
 
 class Program:
     def __init__(self, graph: Graph, context: Context, skipped: Collection[str] = ()) -> None:
+        # Later traces must find these as they were first met, even if a pass replaces them.
+        self._originals = [node.detail for node in graph.nodes if node.kind is Kind.CONSTANT]
         steps = steps_of(graph, skipped)
         self.context, self.memories, self.results = context, graph.memories(), graph.results
         self.packed: dict[Node, tuple[Node, Packer]] = {}  # for each packed copy, the constant and its packer
