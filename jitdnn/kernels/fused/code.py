@@ -157,7 +157,7 @@ class _Loop:
             [Vectors(asm, term.type).new(_neutral(op)) for op, term, _ in current.reductions]
             for _ in range(unroll)
         ]
-        sums = _LongSums(asm, current, totals if spec.compensates else [])
+        sums = _LongSums(asm, current, totals if spec.compensates else [], spec.is_across)
         if self.plan.kept:
             asm.mov(self.operands.kept, self.nest.scratch)
 
@@ -303,19 +303,24 @@ class _Loop:
 
 
 class _LongSums:
-    """Moves a pass's sums to the stack every so many steps, before they can drift."""
+    """Moves a pass's sums to the stack every so many steps, before they can drift.
 
-    def __init__(self, asm: Assembler, current: Pass, totals: Sequence[Sequence[Vec]]) -> None:
+    Along a row, the chains of one sum are first added to each other, and so share one compensation.
+    """
+
+    def __init__(
+        self, asm: Assembler, current: Pass, totals: Sequence[Sequence[Vec]], is_across: bool
+    ) -> None:
         self._asm, size = asm, asm.level.vector_bytes
         self._sums = [
-            (Vectors(asm, term.type), total, asm.slot(size=size), asm.slot(size=size))
-            for own in totals
-            for (op, term, _), total in zip(current.reductions, own, strict=True)
+            (Vectors(asm, term.type), chains, asm.slot(size=size), asm.slot(size=size))
+            for (op, term, _), own in zip(current.reductions, zip(*totals, strict=True), strict=False)
             if op == "add" and not term.type.integer
+            for chains in ([(total,) for total in own] if is_across else [own])
         ]
         for _, zeros, *places in self._sums:
             for place in places:
-                asm.vmovups(place, zeros)
+                asm.vmovups(place, zeros[0])
         self._left = asm.gpr(_PLAIN_STEPS) if self._sums else None
 
     def after_step(self) -> None:
@@ -323,11 +328,16 @@ class _LongSums:
             self._asm.dec(self._left)
             with self._asm.when(self._left, "e", 0):
                 self.finish()
-                for vec, total, _, _ in self._sums:
-                    vec.move(total, 0)
+                for vec, chains, _, _ in self._sums:
+                    vec.move(chains[0], 0)
                 self._asm.mov(self._left, _PLAIN_STEPS)
 
     def finish(self) -> None:
-        """Leaves each whole sum in its register."""
-        for each in self._sums:
-            add_compensated(*each)
+        """Leaves each whole sum in the register of its first chain, and zeros in the others."""
+        for vec, chains, total, carry in self._sums:
+            while half := len(chains) // 2:
+                for kept, added in zip(chains[:half], chains[half:], strict=True):
+                    vec.add(kept, kept, added)
+                    vec.move(added, 0)
+                chains = chains[:half]
+            add_compensated(vec, chains[0], total, carry)
