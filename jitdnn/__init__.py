@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ._late import load_bfloat16 as _load_bfloat16
 from .api.blocked import Blocked
 from .api.conv import Conv, conv
+from .api.conv_gradients import ConvTranspose, conv_transpose, conv_weight_grad
 from .api.cpu import cpu, get_num_threads, set_num_threads
 from .api.csr import CSR
 from .api.dispatch import plan
@@ -23,6 +24,7 @@ __all__ = [
     "CSR",
     "Blocked",
     "Conv",
+    "ConvTranspose",
     "Matmul",
     "Plan",
     "Quantized",
@@ -36,6 +38,8 @@ __all__ = [
     "cache_info",
     "cast",
     "conv",
+    "conv_transpose",
+    "conv_weight_grad",
     "cpu",
     "eltwise",
     "exp2",

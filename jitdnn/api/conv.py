@@ -91,11 +91,13 @@ class Conv(Primitive):
         isa: str | None = None,
         threads: int | None = None,
     ) -> None:
-        with late_import:
-            from .binding.conv import ConvConstants
-
         options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
-        constants = ConvConstants(
-            options.detached(), w, stride, padding, dilation, groups, channels_last, algorithm
-        )
-        self._prepare(constants.bind, constants.arguments, options.most_threads)
+        prepare(self, options, w, stride, padding, dilation, groups, channels_last, algorithm)
+
+
+def prepare(primitive: Primitive, options: Options, w: object, *geometry: object) -> None:
+    with late_import:
+        from .binding.conv import ConvConstants
+
+    constants = ConvConstants(options.detached(), w, *geometry)
+    primitive._prepare(constants.bind, constants.arguments, options.most_threads)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from .._late import forward_public_names
 from ..isa.types import Type
 from ..kernels.conv.depthwise.schedule import DEPTHWISE
 from ..kernels.conv.direct.schedule import DIRECT
-from ..kernels.conv.implementation import Declined, FilterPacking, Implementation, Request
+from ..kernels.conv.implementation import Declined, FilterPacking, Implementation, Notes, Request
 from ..kernels.conv.pointwise import POINTWISE
 from ..kernels.conv.problem import ConvProblem, Extent, Filter, Image
 from ..kernels.conv.winograd.schedule import WINOGRAD
@@ -41,8 +43,18 @@ class FilterPacker(Packer):
         return Launch(kernel, shares, ("source", OUT), cycles)
 
 
+class Method(NamedTuple):
+    """How one problem is solved."""
+
+    launch: Launch
+    packer: FilterPacker | None
+    notes: Notes
+
+
 @dataclass(frozen=True)
-class ConvOp(ProductOp):
+class ConvolutionOp(ProductOp):
+    """What a convolution and its transpose share."""
+
     operands = ("x", "w")
 
     geometry: Geometry
@@ -51,63 +63,32 @@ class ConvOp(ProductOp):
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         return self.type, self.geometry.result(inputs[0].shape)
 
+    @abstractmethod
+    def _reference_sums(self, x: Array, w: Array, window: reference.Window, sums: Array) -> None: ...
+
     def reference(self, inputs: Sequence[Array]) -> Array:
         (x, w, *arrays), geometry = inputs, self.geometry
         sums = np.empty(geometry.result(x.shape), numpy_type(sum_type(type_of(x.dtype), type_of(w.dtype))))
         order = geometry.channels_first(tuple(range(x.ndim)))
-        before = [pair[0] for pair in geometry.pairs(geometry.channels_first(x.shape)[2:])]
-        window = list(zip(geometry.stride, geometry.dilation, before, strict=True))
-        reference.conv(x.transpose(order), w, window, self.zero_point, sums.transpose(order))
+        self._reference_sums(x.transpose(order), w, window_of(geometry, x.shape), sums.transpose(order))
         vectors = [array.reshape(geometry.by_channel(array.size)) for array in arrays[: self.per_channel]]
         return self.finished(sums, [*vectors, *arrays[self.per_channel :]])
 
-    def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
-        problem = self._problem(inputs, out, "w" in context.constants)
-        x, w = problem.x, problem.w
-        # One group as a matrix product. The image's size is left out, so that the packing does not follow it.
-        dispatch = context.level, x.type, w.type, Size(k=w.inputs * w.tap_count, n=w.outputs)
-        request = Request(problem, self.precision.unit(*dispatch), context.target, self.geometry.algorithm)
-        contiguous = self._image(Layout.contiguous(out.type, out.shape), out.shape)
-        implementation, packing, passed_over = _choose(
-            request._replace(problem=replace(problem, results=(*problem.results[:-1], contiguous)))
-        )
-        launch, own_notes = implementation.lower(request, packing, context.threads)
-
-        def notes() -> Iterator[str]:
-            yield _describe(problem, len(out.shape) - 2)
-            if packing and implementation is not POINTWISE:
-                remedy = "on every call; if it is constant, jitdnn.Conv(w) packs it once"
-                yield f"w: packed {'once' if problem.packs_once else remedy}"
-            if self.fused:
-                yield f"fused: {self.fused}"
-            yield from (*own_notes(), *passed_over)
-            if implementation is not DEPTHWISE:
-                yield from self.precision.passed_over(*dispatch)
-
-        return Lowering([launch], notes, {"w": FilterPacker(packing, w)} if packing else {})
-
-    def _problem(self, inputs: Sequence[Layout], out: Layout, packs_once: bool) -> ConvProblem:
+    def _problem(self, inputs: Sequence[Layout], out: Layout, context: Context) -> ConvProblem:
+        """With the axes and the filter of an ordinary convolution."""
         (x, w, *arrays), geometry = inputs, self.geometry
         arrays[: self.per_channel] = map(self._by_channel, arrays[: self.per_channel])
-        batch, channels, *outputs = geometry.channels_first(out.shape)
-        if 0 in x.shape:  # every sum is empty, as in a plain product with no input channels
-            axes = tuple(Extent(length, length) for length in outputs)
-            image = Image(x.type, 0, x.type.size, (0, 0, 0))
-            filters = Filter(w.type, 1, channels, 0, (1, 1, 1), 0, 0, (0, 0, 0))
-        else:
-            axes = _extents(geometry, geometry.channels_first(x.shape)[2:], outputs)
-            image, filters = self._image(x, x.shape), _filter(w, geometry.groups)
         return ConvProblem(
             (*self.names(len(inputs)), OUT),
-            batch,
-            (Extent(),) * (3 - len(axes)) + axes,
-            image,
-            filters,
+            out.shape[0],
+            extents_of(geometry, x.shape, out.shape),
+            image_of(geometry, x, x.shape),
+            filter_of(w, geometry.groups),
             sum_type(x.type, w.type),
             self.epilogue,
-            tuple(self._image(layout, out.shape) for layout in (*arrays, out)),
+            tuple(image_of(geometry, layout, out.shape) for layout in (*arrays, out)),
             self.zero_point,
-            packs_once,
+            "w" in context.constants,
         )
 
     def _by_channel(self, vector: Layout) -> Layout:
@@ -115,39 +96,82 @@ class ConvOp(ProductOp):
         shape = self.geometry.by_channel(length)
         return Layout(vector.type, shape, (stride,) * len(shape))
 
-    def _image(self, layout: Layout, shape: Shape) -> Image:
-        batch, channel, *spatial = self.geometry.channels_first(layout.strides_as(shape))
-        if self.geometry.channels_first(shape)[1] == 1:
-            channel = layout.type.size
-        return Image(layout.type, batch, channel, _three(spatial, 0))
+    def _method(self, problem: ConvProblem, out: Layout, context: Context, must_pack: bool = False) -> Method:
+        x, w = problem.x, problem.w
+        # One group as a matrix product. The image's size is left out, so that the packing does not follow it.
+        dispatch = context.level, x.type, w.type, Size(k=w.inputs * w.tap_count, n=w.outputs)
+        request = Request(problem, self.precision.unit(*dispatch), context.target, self.geometry.algorithm)
+        contiguous = image_of(self.geometry, Layout.contiguous(out.type, out.shape), out.shape)
+        implementation, packing, passed_over = _choose(
+            request._replace(problem=replace(problem, results=(*problem.results[:-1], contiguous))), must_pack
+        )
+        launch, own_notes = implementation.lower(request, packing, context.threads)
+
+        def notes() -> Iterator[str]:
+            yield describe(problem, len(out.shape) - 2)
+            if packing and implementation is not POINTWISE:
+                prepared = f"jitdnn.{type(self).__name__.removesuffix('Op')}(w)"
+                remedy = f"on every call; if it is constant, {prepared} packs it once"
+                yield f"w: packed {'once' if problem.packs_once else remedy}"
+            if self.fused:
+                yield f"fused: {self.fused}"
+            yield from (*own_notes(), *passed_over)
+            if implementation is not DEPTHWISE:
+                yield from self.precision.passed_over(*dispatch)
+
+        return Method(launch, FilterPacker(packing, w) if packing else None, notes)
+
+
+class ConvOp(ConvolutionOp):
+    def _reference_sums(self, x: Array, w: Array, window: reference.Window, sums: Array) -> None:
+        reference.conv(x, w, window, self.zero_point, sums)
+
+    def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
+        problem = self._problem(inputs, out, context)
+        launch, packer, notes = self._method(problem.emptied() if 0 in inputs[0].shape else problem, out, context)
+        return Lowering([launch], notes, {"w": packer} if packer else {})
 
 
 def _three(values: Sequence[int], absent: int) -> Shape:
     return (absent,) * (3 - len(values)) + tuple(values)
 
 
-def _extents(geometry: Geometry, inputs: Shape, outputs: Sequence[int]) -> tuple[Extent, ...]:
-    window = geometry.weights[2:], geometry.stride, geometry.dilation, geometry.pairs(inputs)
-    return tuple(
+def window_of(geometry: Geometry, x: Shape) -> reference.Window:
+    before = [pair[0] for pair in geometry.pairs(geometry.channels_first(x)[2:])]
+    return list(zip(geometry.stride, geometry.dilation, before, strict=True))
+
+
+def extents_of(geometry: Geometry, x: Shape, out: Shape) -> tuple[Extent, ...]:
+    sizes = geometry.channels_first(x)[2:], geometry.channels_first(out)[2:], geometry.weights[2:]
+    axes = tuple(
         Extent(length, count, taps, step if count > 1 else 1, gap if taps > 1 else 1, before)
-        for length, count, taps, step, gap, (before, _) in zip(inputs, outputs, *window, strict=True)
+        for length, count, taps, (step, gap, before) in zip(*sizes, window_of(geometry, x), strict=True)
     )
+    return (Extent(),) * (3 - len(axes)) + axes
 
 
-def _filter(w: Layout, groups: int) -> Filter:
-    (outputs, inputs, *taps), (down, across, *strides) = w.shape, w.strides_as(w.shape)
-    return Filter(
-        w.type, groups, outputs // groups, inputs, _three(taps, 1), down, across, _three(strides, 0)
-    )
+def image_of(geometry: Geometry, layout: Layout, shape: Shape) -> Image:
+    batch, channel, *spatial = geometry.channels_first(layout.strides_as(shape))
+    if geometry.channels_first(shape)[1] == 1:
+        channel = layout.type.size
+    return Image(layout.type, batch, channel, _three(spatial, 0))
 
 
-def _choose(request: Request) -> tuple[Implementation, FilterPacking | None, list[str]]:
+def filter_of(w: Layout, groups: int) -> Filter:
+    (filters, inputs, *taps), (down, across, *strides) = w.shape, w.strides_as(w.shape)
+    outputs = filters // groups
+    return Filter(w.type, groups, outputs, inputs, _three(taps, 1), outputs * down, down, across, _three(strides, 0))
+
+
+def _choose(request: Request, must_pack: bool) -> tuple[Implementation, FilterPacking | None, list[str]]:
     """With its packing, and why each earlier one declined."""
     passed_over: list[str] = []
     if not request.problem.w.inputs:
         return POINTWISE, None, passed_over
     for implementation in _IMPLEMENTATIONS:
         answer = implementation.accept(request)
+        if answer is None and must_pack:
+            answer = Declined("it would read the weights as they are, and the other phases pack them")
         if not isinstance(answer, Declined):
             return implementation, answer, passed_over
         reason = answer.reason
@@ -155,7 +179,7 @@ def _choose(request: Request) -> tuple[Implementation, FilterPacking | None, lis
     raise ValueError(reason)
 
 
-def _describe(problem: ConvProblem, rank: int) -> str:
+def describe(problem: ConvProblem, rank: int) -> str:
     def sizes(name: str) -> str:
         return "x".join(str(getattr(axis, name)) for axis in problem.axes[-rank:])
 

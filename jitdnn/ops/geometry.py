@@ -45,9 +45,14 @@ class Geometry:
         )
         return tuple((total // 2, total - total // 2) for total in totals)
 
+    @property
+    def channels(self) -> tuple[int, int]:
+        """In and out."""
+        return self.weights[1] * self.groups, self.weights[0]
+
     def result(self, image: Shape) -> Shape:
         """The result's shape, if x has this one."""
-        outputs, inputs = self.weights[0], self.weights[1] * self.groups
+        inputs, outputs = self.channels
         order = "(N, *spatial, C)" if self.channels_last else "(N, C, *spatial)"
         if len(image) != len(self.weights):
             raise ValueError(
@@ -59,14 +64,42 @@ class Geometry:
                 f"x of shape {image} has {channels} channels as {order}, "
                 f"but w of shape {self.weights} with groups={self.groups} takes {inputs}"
             )
-        padded = tuple(
-            size + sum(pair) for size, pair in zip(spatial, self.pairs(tuple(spatial)), strict=True)
-        )
+        return self.arranged(batch, outputs, self._lengths(image, tuple(spatial)))
+
+    def _lengths(self, image: Shape, spatial: Shape) -> Shape:
+        padded = tuple(size + sum(pair) for size, pair in zip(spatial, self.pairs(spatial), strict=True))
         room = [size - span for size, span in zip(padded, self.spans, strict=True)]
         if any(spare < 0 and size for spare, size in zip(room, spatial, strict=True)):
             raise ValueError(
                 f"the filter of w, of shape {self.weights}, covers {self.spans} pixels with its dilation, "
                 f"but x of shape {image} has only {padded} with its padding"
             )
-        lengths = (max(0, spare // step + 1) for spare, step in zip(room, self.stride, strict=True))
-        return self.arranged(batch, outputs, tuple(lengths))
+        return tuple(max(0, spare // step + 1) for spare, step in zip(room, self.stride, strict=True))
+
+
+@dataclass(frozen=True)
+class TransposedGeometry(Geometry):
+    """That of the convolution whose gradient it is. So its padding is cut from the result."""
+
+    output_padding: Shape
+
+    @property
+    def channels(self) -> tuple[int, int]:
+        return self.weights[0], self.weights[1] * self.groups
+
+    def pairs(self, spatial: Shape) -> Pairs:
+        """ "same" gives inputs * stride outputs, which may take more than the filter reaches."""
+        if self.padding is not None:
+            return self.padding
+        totals = (span - step for span, step in zip(self.spans, self.stride, strict=True))
+        return tuple((max(0, total // 2), total - max(0, total // 2)) for total in totals)
+
+    def _lengths(self, image: Shape, spatial: Shape) -> Shape:
+        axes = zip(spatial, self.stride, self.spans, self.pairs(spatial), self.output_padding, strict=True)
+        lengths = tuple(size and (size - 1) * step + span - sum(pair) + more for size, step, span, pair, more in axes)
+        if any(size and length < 1 for size, length in zip(spatial, lengths, strict=True)):
+            raise ValueError(
+                f"padding {self.padding} leaves nothing of the result for x of shape {image} "
+                f"and w of shape {self.weights}: its sides would be {lengths}"
+            )
+        return lengths

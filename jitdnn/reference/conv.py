@@ -1,8 +1,9 @@
-"""Convolution, as one matrix product for each tap of the filter, or for each pixel if those are fewer."""
+"""Convolution and its gradients, as a matrix product for each tap, or for each pixel if those are fewer."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,45 @@ def conv(x: Array, w: Array, window: Window, zero_point: int, out: Array) -> Non
             total = add_up(x[images], filters, window, zero_point, part[1:]).swapaxes(0, 1)
             # Through int64, so that int32 wraps around
             out[(images, slice(None), *pixels)] = total.astype(np.int64) if out.dtype.kind == "i" else total
+
+
+def conv_transpose(x: Array, w: Array, window: Window, zero_point: int, out: Array) -> None:
+    """Each tap adds its products with every input to the outputs that it reaches."""
+    groups = out.shape[1] // w.shape[1]
+    filters = w.reshape(groups, len(w) // groups, *w.shape[1:]).astype(np.float64)
+    with np.errstate(all="ignore"):
+        for image, result in zip(x, out, strict=True):
+            values, total = image.astype(np.float64) - zero_point, np.zeros(result.shape)
+            for tap, sources, targets in _taps(result.shape[1:], image.shape[1:], w.shape[2:], window):
+                pixels = values[(..., *sources)]
+                flat = pixels.reshape(groups, len(w) // groups, math.prod(pixels.shape[1:]))
+                products = filters[(..., *tap)].swapaxes(1, 2) @ flat
+                total[(..., *targets)] += products.reshape(len(total), *pixels.shape[1:])
+            result[...] = total.astype(np.int64) if out.dtype.kind == "i" else total
+
+
+def conv_weight_grad(x: Array, grad: Array, window: Window, shape: Sequence[int]) -> Array:
+    """In float64."""
+    total, groups = np.zeros(shape), x.shape[1] // shape[1]
+    with np.errstate(all="ignore"):
+        for image, own in zip(x, grad, strict=True):
+            image, own = image.astype(np.float64), own.astype(np.float64)
+            for tap, outputs, inputs in _taps(image.shape[1:], own.shape[1:], shape[2:], window):
+                left = own[(..., *outputs)].reshape(groups, shape[0] // groups, -1)
+                right = image[(..., *inputs)].reshape(groups, shape[1], -1)
+                total[(..., *tap)] += (left @ right.swapaxes(1, 2)).reshape(shape[:2])
+    return total
+
+
+def _taps(
+    inputs: Sequence[int], outputs: Sequence[int], taps: Sequence[int], window: Window
+) -> Iterator[Iterator[tuple[Any, ...]]]:
+    """Each tap of a convolution, the outputs for which it lies inside the image, and their inputs."""
+    axes = [
+        _runs(size, range(-before, count * dilation - before, dilation), length, stride)
+        for size, length, count, (stride, dilation, before) in zip(inputs, outputs, taps, window, strict=True)
+    ]
+    return (zip(*combination, strict=True) for combination in itertools.product(*axes))
 
 
 def _parts(lengths: Sequence[int], channels: int) -> Iterator[tuple[range, ...]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ops.geometry import Geometry, Pairs
+from ...ops.geometry import Geometry, Pairs, TransposedGeometry
 from ...ops.op import Shape
 
 _LARGEST = 2**31 - 1
@@ -35,6 +35,10 @@ def _each_axis(value: object, what: str, rank: int) -> list[Any]:
 
 def per_axis(value: object, what: str, rank: int, least: int) -> Shape:
     return tuple(_integer(entry, what, least) for entry in _each_axis(value, what, rank))
+
+
+def as_shape(value: object, what: str) -> Shape:
+    return tuple(_integer(entry, what, 0) for entry in _entries(value))
 
 
 def is_channels_last(value: object) -> bool:
@@ -66,23 +70,32 @@ def parse_geometry(
     groups: object,
     channels_last: object,
     algorithm: object,
+    *output_padding: object,
 ) -> Geometry:
+    """A transposed convolution gives its `output_padding` too."""
     rank = len(weights) - 2
+    form, first = ("(C, O / groups, *filter)", "channels") if output_padding else ("(O, C / groups, *filter)", "filters")
     if not 1 <= rank <= 3 or not all(weights[2:]):
-        raise ValueError(f"w must be (O, C / groups, *filter), with a 1-D to 3-D filter, not {weights}")
+        raise ValueError(f"w must be {form}, with a 1-D to 3-D filter, not {weights}")
     count = _integer(groups, "groups", 1)
     if weights[0] % count:
-        raise ValueError(f"w of shape {weights} has {weights[0]} filters, not a multiple of groups={count}")
+        raise ValueError(f"w of shape {weights} has {weights[0]} {first}, not a multiple of groups={count}")
     if not isinstance(algorithm, str) or algorithm.lower() not in _ALGORITHMS:
         raise ValueError(f"algorithm must be one of {', '.join(map(repr, _ALGORITHMS))}, not {algorithm!r}")
     strides, dilations = per_axis(stride, "stride", rank, 1), per_axis(dilation, "dilation", rank, 1)
-    pairs = _padding(padding, rank)
-    return Geometry(
-        weights, strides, dilations, pairs, count, is_channels_last(channels_last), algorithm.lower()
-    )
+    pairs, is_last = _padding(padding, rank), is_channels_last(channels_last)
+    fields = weights, strides, dilations, pairs, count, is_last, algorithm.lower()
+    if not output_padding:
+        return Geometry(*fields)
+    extra = per_axis(output_padding[0], "output_padding", rank, 0)
+    if any(more >= max(step, gap) for more, step, gap in zip(extra, strides, dilations, strict=True)):
+        raise ValueError(
+            f"output_padding {extra} must be less than the stride {strides} or the dilation {dilations}"
+        )
+    return TransposedGeometry(*fields, extra)
 
 
 def geometry_keywords(geometry: Geometry) -> dict[str, object]:
     """Plain values that `parse_geometry` would turn into this."""
-    names = "stride", "dilation", "groups", "channels_last", "algorithm"
-    return {name: getattr(geometry, name) for name in names} | {"padding": geometry.padding or "same"}
+    given = {name: value for name, value in vars(geometry).items() if name != "weights"}
+    return given | {"padding": geometry.padding or "same"}

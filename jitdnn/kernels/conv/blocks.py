@@ -43,6 +43,10 @@ class ConvTask(IntEnum):
     def words(self, nest: Nest) -> Cursors:
         return tuple(nest.word(self + axis) for axis in AXES)
 
+    @classmethod
+    def result_sides(cls, nest: Nest) -> Cursors:
+        return *cls.OUTPUTS.words(nest), nest.word(cls.OUTPUT_CHANNELS)
+
 
 class ConvBlock(NamedTuple):
     groups: range  # the task goes through them one by one

@@ -34,7 +34,7 @@ class PointwisePacking:
         return w.groups * self.group_bytes(w)
 
     def work(self, w: Filter, target: Target, threads: int) -> PackingWork:
-        groups = Axis(w.groups, (w.outputs * w.output_stride, self.group_bytes(w)))
+        groups = Axis(w.groups, (w.group_stride, self.group_bytes(w)))
         boxes = self.panels.boxes((w.input_stride, w.output_stride), w.inputs, w.outputs, [groups])
         return transfer("pack", (w.type, self.panels.type), boxes, [], target, threads)
 
@@ -68,7 +68,7 @@ def _lower(request: Request, packing: PointwisePacking | None, threads: int) -> 
     problem, unit, target, _ = request
     w, x, results, names = problem.w, problem.x, problem.results, list(problem.buffers)
     *outer, (m, down) = _pixels(problem, results) or [Axis(1, (0,) * len(names))]
-    images, groups = problem.outer_axes(packing.group_bytes(w) if packing else w.outputs * w.output_stride)
+    images, groups = problem.outer_axes(packing.group_bytes(w) if packing else w.group_stride)
     matrices = (
         Strides(x.type, down[0], x.channel_stride),
         Strides(w.type, w.input_stride, w.output_stride),

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...isa.types import Type
 from ..epilogue import Epilogue, Matrix
@@ -44,7 +44,7 @@ class Extent:
     @property
     def is_padded(self) -> bool:
         """Whether any output reads outside the input."""
-        return self.before > 0 or self.span(self.outputs) > self.inputs
+        return self.before > 0 or self.source(self.outputs - 1, self.taps - 1) >= self.inputs
 
     def live_outputs(self, tap: int) -> range:
         """The outputs for which a tap falls inside the input."""
@@ -77,6 +77,10 @@ class Image:
     def channels_are_dense(self) -> bool:
         return self.channel_stride == self.type.size
 
+    def offset(self, pixel: Iterable[int]) -> int:
+        """In the first image."""
+        return sum(at * stride for at, stride in zip(pixel, self.strides, strict=True))
+
     def matrix(self, axis: int = -1) -> Matrix:
         """Its rows are pixels along that axis, and its columns are channels."""
         return Matrix(self.type, self.all_strides[axis], self.channel_stride)
@@ -96,7 +100,8 @@ class Filter:
     outputs: int  # channels of one group
     inputs: int
     taps: Triple
-    output_stride: int  # groups follow one another along this axis
+    group_stride: int
+    output_stride: int
     input_stride: int
     tap_strides: Triple
 
@@ -141,6 +146,16 @@ class ConvProblem:
     def pixels(self) -> int:
         """Of the result, over the whole batch."""
         return self.batch * math.prod(axis.outputs for axis in self.axes)
+
+    def emptied(self) -> ConvProblem:
+        """With sums of nothing, as a plain product with no input channels."""
+        x, w = self.x.type, self.w
+        return replace(
+            self,
+            axes=tuple(Extent(axis.outputs, axis.outputs) for axis in self.axes),
+            x=Image(x, 0, x.size, (0, 0, 0)),
+            w=Filter(w.type, 1, w.groups * w.outputs, 0, (1, 1, 1), 0, 0, 0, (0, 0, 0)),
+        )
 
     def outer_axes(self, group_bytes: int) -> tuple[Axis, Axis]:
         """Images and groups, through all the buffers. `group_bytes` are those of one group's weights."""

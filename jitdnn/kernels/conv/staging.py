@@ -20,9 +20,9 @@ from ...isa.shuffle import interleave
 from ...isa.types import Type
 from ...isa.vector import Vectors
 from ..expr.node import Expr
-from ..nest import Cursors, Nest, at_most, fork, repeat, step
+from ..nest import Cursors, at_most, fork, repeat, step
 from ..target import CACHE_LINE, ceil_div
-from .blocks import AXES, HEIGHT, WIDTH, ConvTask
+from .blocks import AXES, HEIGHT, WIDTH
 from .problem import ConvProblem, Image, epilogue_of
 
 _MOST_TAILS = 4  # sizes of a row's last square, each of which has its own code
@@ -133,9 +133,9 @@ class StagedSums:
         return cls(at, size, Image.of(sums, sums.size, strides), rows)
 
     def finish_transposed(
-        self, vec: Vectors, nest: Nest, at: Cursors, results: Sequence[Image], expr: Expr | None
+        self, vec: Vectors, sides: Cursors, at: Cursors, results: Sequence[Image], expr: Expr | None
     ) -> None:
-        """`at` has the address of the sums, then those of `results`."""
+        """`sides` are the four axes, and channels. `at` has the address of the sums, then of `results`."""
         asm, epilogue = vec.asm, epilogue_of(expr, results).transposed()
 
         def finish(places: Cursors, channels_left: Mem, pixels: int) -> None:
@@ -150,5 +150,4 @@ class StagedSums:
         with asm.scope():
             asm.comment("transpose the staged sums, and finish them")
             square = asm.slot(size=vec.lanes * vec.bytes)
-            sides = *ConvTask.OUTPUTS.words(nest), nest.word(ConvTask.OUTPUT_CHANNELS)
             each_square(asm, vec.lanes, at, (self.image, *results), sides, self.rows, finish)

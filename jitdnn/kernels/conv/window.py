@@ -47,6 +47,10 @@ class WindowAxis(NamedTuple):
             return cls(outputs, step=axis.stride, segments=axis.taps, gap=axis.dilation)
         return cls(round_up(axis.span(outputs), axis.stride), per_output=axis.stride, gap=axis.dilation)
 
+    def inside(self, first: int, inputs: int, segment: int) -> int:
+        """How many positions of a segment lie in an image of so many inputs."""
+        return len(Extent(inputs, self.length, 1, self.step, self.gap, -first).live_outputs(segment))
+
 
 @dataclass(frozen=True)
 class InputWindow:

@@ -48,7 +48,7 @@ class DepthwisePacking:
         channels = (self.groups * w.outputs, self.vector_bytes(w)), (1, lane)
         rounds = (unit.per_lane, w.tap_count * vector), (1, element.size)
         dimensions = [
-            Dimension(w.groups * w.outputs, plain(w.output_stride), channels),
+            Dimension(w.groups * w.outputs, ((w.outputs, w.group_stride), (1, w.output_stride)), channels),
             Dimension(w.inputs, plain(w.input_stride), rounds),
             *map(Dimension, w.taps, map(plain, w.tap_strides), map(plain, taps)),
         ]

@@ -130,11 +130,8 @@ class _DirectCutter(BlockCutter):
         taps = range(0, all_taps, 1 if side.segments > 1 else chunk[WIDTH])
         widths = frozenset(range(1, CACHE_LINE + 1))
         if len(taps) <= _MOST_OFFSETS:
-            rows = (
-                Extent(inputs, side.length, stride=side.step, dilation=side.gap, before=-first)
-                for first, inputs in {list(block.window(problem))[WIDTH] for block in blocks}
-            )
-            widths = frozenset(len(row.live_outputs(tap)) for row in rows for tap in taps)
+            rows = {list(block.window(problem))[WIDTH] for block in blocks}
+            widths = frozenset(side.inside(*row, tap) for row in rows for tap in taps)
         channels = frozenset({chunk[-1], problem.w.inputs % chunk[-1]} - {0})
         return replace(window, channels=channels, rows=RowLengths(widths), padding=padding)
 

@@ -85,7 +85,7 @@ class DirectPacking:
         """Joined pixels start anywhere in a group of K values, but that repeats every `group` pixels."""
         panel, period = self.panel, self.unit.group
         axes = [
-            Axis(w.groups, (w.outputs * w.output_stride, self.group_bytes(w))),
+            Axis(w.groups, (w.group_stride, self.group_bytes(w))),
             *map(Axis, self.taps(w), zip(w.tap_strides, self.tap_strides(w), strict=True)),
         ]
         common = [

@@ -76,11 +76,6 @@ class _WinogradWriter:
     def _halfway(self, row: int, column: int) -> Mem:
         return self.square + (row * self.side + column) * self.vec.bytes
 
-    def _store(self, combiner: Combiner, values: list[Vec], first: Mem, stride: int) -> None:
-        for index, value in enumerate(combiner.combine(values)):
-            self.asm.vmovups(first + index * stride, value)
-            self.asm.release(value)
-
     def transform_inputs(self, start: Cursors) -> None:
         asm, vec, loops, kernel, side = self.asm, self.vec, self.loops, self.kernel, range(self.side)
         asm.comment("transform each tile's patch")
@@ -90,7 +85,7 @@ class _WinogradWriter:
             loops.point(table, place.patch, side, side)
             channel, target, pixel = asm.gpr(0), asm.gpr(tile), asm.gpr()
 
-            def load(row: int, column: int, count: int) -> Vec:
+            def load(count: int, row: int, column: int) -> Vec:
                 value = vec.new()
                 asm.mov(pixel, table + (row * self.side + column) * POINTER)
                 convert.load(vec, value, pixel + channel, x.type, count, x.type.size)
@@ -99,14 +94,7 @@ class _WinogradWriter:
                 return value
 
             def transform(count: int) -> None:
-                for column in side:
-                    with asm.scope():
-                        values = [load(row, column, count) for row in side]
-                        self._store(combiner, values, self._halfway(0, column), self.side * vec.bytes)
-                for row in side:
-                    with asm.scope():
-                        values = [vec.new(self._halfway(row, column)) for column in side]
-                        self._store(combiner, values, target + row * self.side * kernel.slot, kernel.slot)
+                combiner.both_sides(partial(load, count), self.square, target + 0, kernel.slot)
 
             with in_steps(asm, (), loops.nest.word(ConvTask.INPUT_CHANNELS), vec.lanes, ()) as (_, left):
                 each_count(asm, left, kernel.layout.inputs, vec.lanes, transform)
@@ -173,7 +161,7 @@ class _WinogradWriter:
             for column in side:
                 with asm.scope():
                     values = [vec.new(source + (row * self.side + column) * slot) for row in side]
-                    self._store(combiner, values, self._halfway(0, column), self.side * vec.bytes)
+                    combiner.store(values, self._halfway(0, column), self.side * vec.bytes)
         down = [image.strides[1] for image in loops.results]
         row, at = asm.pointer(self.square), fork(asm, place.results, down)
 

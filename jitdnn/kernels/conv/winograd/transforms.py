@@ -10,7 +10,7 @@ and `combine` computes the halves that they share once.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -78,6 +78,22 @@ class Combiner:
                 pending = next(rows, None)
             else:
                 yield self._sum(terms)
+
+    def store(self, values: Sequence[Vec], first: Mem, stride: int) -> None:
+        for index, value in enumerate(self.combine(values)):
+            self._vec.asm.vmovups(first + index * stride, value)
+            self._vec.asm.release(value)
+
+    def both_sides(self, load: Callable[[int, int], Vec], halfway: Mem, first: Mem, stride: int) -> None:
+        """matrix @ square @ matrix.T, stored row by row. It goes down the columns first, into `halfway`."""
+        vec, height, side = self._vec, len(self._matrix), range(len(self._matrix[0]))
+        for column in side:
+            with vec.asm.scope():
+                self.store([load(row, column) for row in side], halfway + column * vec.bytes, len(side) * vec.bytes)
+        for row in range(height):
+            with vec.asm.scope():
+                values = [vec.new(halfway + (row * len(side) + column) * vec.bytes) for column in side]
+                self.store(values, first + row * height * stride, stride)
 
     def _fold_columns(self, values: Sequence[Vec]) -> list[Terms]:
         """Replaces two values whose columns differ only in sign by their sum and their difference."""

@@ -63,7 +63,7 @@ class WinogradPacking:
     def work(self, w: Filter, target: Target, threads: int) -> PackingWork:
         """A task is one panel, and its own word is that panel's output channels."""
         axes = [
-            Axis(w.groups, (w.outputs * w.output_stride, self.start(w, 1, 0))),
+            Axis(w.groups, (w.group_stride, self.start(w, 1, 0))),
             Axis(w.inputs, (w.input_stride, self.step)),
         ]
 

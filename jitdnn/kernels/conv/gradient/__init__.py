@@ -1,0 +1,1 @@
+"""A convolution's gradient for its weights."""
