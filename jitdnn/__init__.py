@@ -12,7 +12,7 @@ from .api.dispatch import plan
 from .api.elementwise import abs, cast, eltwise, exp2, fma, fmax, fmin, neg
 from .api.layout import pad, reorder, zero_pad
 from .api.matmul import Matmul, matmul
-from .api.network import attention, avg_pool, layer_norm, max_pool, rms_norm, softmax
+from .api.network import attention, avg_pool, layer_norm, max_pool, resize, rms_norm, softmax
 from .frontends.jit import TraceError, jit
 from .frontends.onnx.load import load
 from .frontends.quantized.matrix import Quantized, quantize
@@ -57,6 +57,7 @@ __all__ = [
     "plan",
     "quantize",
     "reorder",
+    "resize",
     "rms_norm",
     "set_num_threads",
     "softmax",
