@@ -45,7 +45,7 @@ class Trial:
 class Case(ABC):
     """One problem with its options. It holds no arrays, so it is cheap to list and to pickle."""
 
-    function: ClassVar[str]  # its name in jitdnn; the primitive's own by default
+    function: str  # its name in jitdnn; the primitive's own by default
     grammar: ClassVar[str]  # how a problem is written, for --help
     default_batch: ClassVar[str]  # what runs when no problem is named, written as a batch file
     own_flags: ClassVar[Sequence[Flag]] = ()  # beside those of KEYWORD_FLAGS that the function has
@@ -58,12 +58,12 @@ class Case(ABC):
     library = ""  # that of `rival`, which gets the bare operation in a type that it has; none for a copy
 
     flags: ClassVar[list[Flag]]
-    parameters: ClassVar[list[str]]
+    parameters: list[str]  # of the function
 
     def __init_subclass__(cls, primitive: str = "") -> None:
         if primitive:
             DRIVERS[primitive], cls.function = cls, vars(cls).get("function", primitive)
-            cls.parameters = list(inspect.signature(getattr(jd, cls.function)).parameters)
+            cls.parameters = parameters_of(cls.function)
             cls.flags = [*cls.own_flags, TYPES, *(f for f in KEYWORD_FLAGS if f.key in cls.parameters)]
 
     def __init__(self, text: str, settings: argparse.Namespace) -> None:
@@ -169,6 +169,10 @@ class Case(ABC):
             return make(value) if isinstance(value, Operand) else value
 
         return made(self.operands), {name: made(value) for name, value in self.keywords.items()}
+
+
+def parameters_of(function: str) -> list[str]:
+    return list(inspect.signature(getattr(jd, function)).parameters)
 
 
 def read_shape(text: str) -> Shape:

@@ -14,6 +14,8 @@ from ..isa.types import Type
 from ..kernels.conv.depthwise.schedule import DEPTHWISE
 from ..kernels.conv.direct.schedule import DIRECT
 from ..kernels.conv.implementation import Declined, FilterPacking, Implementation, Notes, Request
+from ..kernels.conv.planar import PLANAR
+from ..kernels.conv.scaling import SCALING
 from ..kernels.conv.pointwise import POINTWISE
 from ..kernels.conv.problem import ConvProblem, Extent, Filter, Image
 from ..kernels.conv.winograd.schedule import WINOGRAD
@@ -25,7 +27,7 @@ from .op import OUT, Context, Layout, Lowering, Packer, Shape
 from .precision import Size, sum_type
 from .product import ProductOp
 
-_IMPLEMENTATIONS = WINOGRAD, DEPTHWISE, POINTWISE, DIRECT  # the first that accepts a problem gets it
+_IMPLEMENTATIONS = WINOGRAD, SCALING, PLANAR, DEPTHWISE, POINTWISE, DIRECT  # the first to accept gets it
 
 forward_public_names(__name__)
 
@@ -116,7 +118,7 @@ class ConvolutionOp(ProductOp):
             if self.fused:
                 yield f"fused: {self.fused}"
             yield from (*own_notes(), *passed_over)
-            if implementation is not DEPTHWISE:
+            if implementation not in (SCALING, PLANAR, DEPTHWISE):
                 yield from self.precision.passed_over(*dispatch)
 
         return Method(launch, FilterPacker(packing, w) if packing else None, notes)
@@ -128,7 +130,9 @@ class ConvOp(ConvolutionOp):
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
         problem = self._problem(inputs, out, context)
-        launch, packer, notes = self._method(problem.emptied() if 0 in inputs[0].shape else problem, out, context)
+        launch, packer, notes = self._method(
+            problem.emptied() if 0 in inputs[0].shape else problem, out, context
+        )
         return Lowering([launch], notes, {"w": packer} if packer else {})
 
 
@@ -160,7 +164,9 @@ def image_of(geometry: Geometry, layout: Layout, shape: Shape) -> Image:
 def filter_of(w: Layout, groups: int) -> Filter:
     (filters, inputs, *taps), (down, across, *strides) = w.shape, w.strides_as(w.shape)
     outputs = filters // groups
-    return Filter(w.type, groups, outputs, inputs, _three(taps, 1), outputs * down, down, across, _three(strides, 0))
+    return Filter(
+        w.type, groups, outputs, inputs, _three(taps, 1), outputs * down, down, across, _three(strides, 0)
+    )
 
 
 def _choose(request: Request, must_pack: bool) -> tuple[Implementation, FilterPacking | None, list[str]]:

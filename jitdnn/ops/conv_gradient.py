@@ -7,8 +7,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ..isa.types import Type
 from ..kernels.conv.blocks import even_parts
 from ..kernels.conv.gradient.schedule import MOST_TAPS, choose
@@ -67,9 +65,13 @@ class WeightGradientOp(Op):
         else:
             partial = Layout.contiguous(sums, (len(pieces), *out.shape))
             each = filter_of(Layout.contiguous(sums, out.shape), geometry.groups)
-            schedule = choose(replace(whole, w=each, buffers=("x", SHARED, "grad")), context.target, geometry.algorithm)
+            schedule = choose(
+                replace(whole, w=each, buffers=("x", SHARED, "grad")), context.target, geometry.algorithm
+            )
             total = FusedOp((read(0, sums).reduce("add").convert(self.type),), row=(0,))
-            [adding] = total.lower([partial], Layout(out.type, partial.shape, (0, *out.strides)), context).launches
+            [adding] = total.lower(
+                [partial], Layout(out.type, partial.shape, (0, *out.strides)), context
+            ).launches
             launches = schedule.launch(pieces, slab, context.threads), adding._replace(buffers=(SHARED, OUT))
 
         def notes() -> Iterator[str]:

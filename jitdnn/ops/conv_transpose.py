@@ -54,10 +54,12 @@ class ConvTransposeOp(ConvolutionOp):
         def notes() -> Iterator[str]:
             count = sum(bool(problem.w.inputs) for problem, _ in pieces)
             yield f"{describe(whole, len(out.shape) - 2)}, transposed"
-            yield f"phases: {count} ordinary convolution{'s' * (count != 1)}, with no zeros inserted; the first:"
+            yield f"phases: {count}, each an ordinary convolution, so no zeros are inserted. The first:"
             yield from (f"  {note}" for note in methods[pieces[0].problem].notes())
 
-        return Lowering(merged(launches, context.threads), notes, {"w": PhasesPacker(tuple(packers))} if packers else {})
+        return Lowering(
+            merged(launches, context.threads), notes, {"w": PhasesPacker(tuple(packers))} if packers else {}
+        )
 
     def _whole(self, problem: ConvProblem) -> ConvProblem:
         """The weights' first two axes change places, and a stride counts even with one output."""
@@ -65,5 +67,11 @@ class ConvTransposeOp(ConvolutionOp):
         return replace(
             problem,
             axes=tuple(replace(axis, stride=step) for axis, step in zip(problem.axes, strides, strict=True)),
-            w=replace(w, inputs=w.outputs, outputs=w.inputs, input_stride=w.output_stride, output_stride=w.input_stride),
+            w=replace(
+                w,
+                inputs=w.outputs,
+                outputs=w.inputs,
+                input_stride=w.output_stride,
+                output_stride=w.input_stride,
+            ),
         )

@@ -96,7 +96,9 @@ class TransposedGeometry(Geometry):
 
     def _lengths(self, image: Shape, spatial: Shape) -> Shape:
         axes = zip(spatial, self.stride, self.spans, self.pairs(spatial), self.output_padding, strict=True)
-        lengths = tuple(size and (size - 1) * step + span - sum(pair) + more for size, step, span, pair, more in axes)
+        lengths = tuple(
+            size and (size - 1) * step + span - sum(pair) + more for size, step, span, pair, more in axes
+        )
         if any(size and length < 1 for size, length in zip(spatial, lengths, strict=True)):
             raise ValueError(
                 f"padding {self.padding} leaves nothing of the result for x of shape {image} "

@@ -74,7 +74,11 @@ def parse_geometry(
 ) -> Geometry:
     """A transposed convolution gives its `output_padding` too."""
     rank = len(weights) - 2
-    form, first = ("(C, O / groups, *filter)", "channels") if output_padding else ("(O, C / groups, *filter)", "filters")
+    form, first = (
+        ("(C, O / groups, *filter)", "channels")
+        if output_padding
+        else ("(O, C / groups, *filter)", "filters")
+    )
     if not 1 <= rank <= 3 or not all(weights[2:]):
         raise ValueError(f"w must be {form}, with a 1-D to 3-D filter, not {weights}")
     count = _integer(groups, "groups", 1)

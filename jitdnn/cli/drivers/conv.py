@@ -1,6 +1,7 @@
 """Convolutions, and the windows over images that they share with pooling."""
 
 import math
+from argparse import Namespace
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -10,10 +11,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import jitdnn as jd
 from jitdnn.cli.arrays import Array, Operand, Shape, Tolerance
-from jitdnn.cli.case import Case, Timed
+from jitdnn.cli.case import Case, Timed, parameters_of
 from jitdnn.cli.drivers.conv_descriptor import Descriptor
 from jitdnn.cli.drivers.product import PREPARED, ProductCase, largest
-from jitdnn.cli.flags import Flag, positive_integer
+from jitdnn.cli.flags import Flag, one_of, positive_integer
 from jitdnn.cli.memory import require_memory
 
 _WINOGRAD_ERROR = 2e-5  # of the largest sum
@@ -36,15 +37,26 @@ CHANNELS_LAST = Flag("--channels-last", "images are (N, *spatial, C)", note="cha
 BATCH = Flag("--mb N", "replace every problem's batch, unless N is 0", _batch)
 _ALGORITHM = Flag("--algorithm|--alg NAME", "auto, direct or winograd", _algorithm, "auto", note="{}")
 
+_FORWARD, _DIRECTIONS = "fwd_d", ("fwd_d", "fwd_i", "fwd_b", "bwd_d", "bwd_w", "bwd_wb")
+_DIRECTION = Flag(
+    "--dir PASS",
+    "FWD_D or FWD_I; FWD_B adds a bias; BWD_D is the input's gradient, and BWD_W or BWD_WB the weights'",
+    one_of(*_DIRECTIONS),
+    _FORWARD,
+    note="{}",
+)
+
 
 class ImageCase(Case):
     """A primitive that slides a window over each image."""
+
+    is_transposed = False
 
     def read_layer(self, is_pooling: bool = False) -> Shape:
         """Sets `layer`, `result` and the keywords for the window's steps, and gives the input's shape."""
         batch = f"mb{self.settings.mb}" if self.settings.mb else ""
         try:
-            self.layer = layer = Descriptor.read(self.descriptor + batch, is_pooling)
+            self.layer = layer = Descriptor.read(self.descriptor + batch, is_pooling, self.is_transposed)
         except ValueError as error:
             raise ValueError(f"{(self.descriptor or self.text)[:80]}: {error}") from None
         self.result = self._arranged(layer.batch, layer.outputs, *(axis.outputs for axis in layer.axes))
@@ -71,7 +83,7 @@ class ImageCase(Case):
         """A view of shape (channels, *outputs, *taps), of a padded copy."""
         axes = self.layer.axes
         padded = np.pad(image, [(0, 0), *(axis.window()[1] for axis in axes)], constant_values=outside)
-        every = sliding_window_view(padded, tuple(axis.span for axis in axes), tuple(range(1, image.ndim)))
+        every = sliding_window_view(padded, tuple(axis.span for axis in axes), tuple(range(1, image.ndim)), writeable=True)
         steps = [1, *(axis.stride for axis in axes), *(axis.dilation for axis in axes)]
         return every[tuple(slice(None, None, step) for step in steps)]
 
@@ -91,18 +103,41 @@ class ConvCase(ImageCase, ProductCase, primitive="conv"):
         --reset --prepared
         mb1ic64ih56oc64kh3ph1
     """
-    own_flags = PREPARED, CHANNELS_LAST, _ALGORITHM, BATCH
+    own_flags = PREPARED, CHANNELS_LAST, _ALGORITHM, _DIRECTION, BATCH
     bytes_per_result = 28
 
     def read(self) -> None:
         x, layer = self.read_layer(), self.layer
         w = layer.outputs, layer.inputs // layer.groups, *(axis.taps for axis in layer.axes)
-        self.set_operands(*self.read_product(x, w, math.prod(w[1:]), layer.outputs))
+        self._choose_function()
         self.keywords["groups"] = layer.groups
-        self.constant = "w" if self.settings.prepared else None
+        if self.function == "conv":
+            self.set_operands(*self.read_product(x, w, math.prod(w[1:]), layer.outputs))
+        elif self.function == "conv_transpose":
+            grad, kept = self.result, [len(range(axis.inputs)[axis.window()[0]]) for axis in layer.axes]
+            self.result = self._arranged(layer.batch, layer.inputs, *kept)
+            self.keywords["output_padding"] = tuple(axis.spare for axis in layer.axes)
+            self.operands = self.read_product(grad, w, math.prod(w) // layer.inputs, layer.inputs)
+            require_memory(math.prod(grad) + math.prod(self.result))
+        else:
+            grad, self.result, self.keywords["w_shape"] = self.result, w, w
+            self.set_operands(*self.read_product(x, grad, math.prod(grad) // layer.outputs, 1))
+        self.constant = "w" if self.settings.prepared and "w" in self.parameters else None
         self.operations = 2 * layer.batch * w[0] * w[1] * math.prod(axis.products() for axis in layer.axes)
         copies = self.padded_size + _WEIGHT_COPIES * math.prod(w)
         self.extra_bytes = _WORKING_BYTES + copies * self.float_type.itemsize
+
+    def _choose_function(self) -> None:
+        direction = self.settings.dir
+        if direction == "fwd_b":
+            self.settings = Namespace(**vars(self.settings) | {"bias": True})
+        if direction.startswith("bwd_w"):
+            self.function = "conv_weight_grad"
+        else:
+            self.function = "conv" if self.is_transposed == (direction == "bwd_d") else "conv_transpose"
+        self.parameters = parameters_of(self.function)
+        if unknown := sorted({*self.keywords} - {*self.parameters}):
+            raise ValueError(f"the gradient for the weights takes no --{unknown[0].replace('_', '-')}")
 
     def tolerance(self, expected: Array, plan: jd.Plan) -> Tolerance:
         """Winograd's transforms round. Post-ops can magnify that, and it can tip the result's rounding."""
@@ -116,6 +151,8 @@ class ConvCase(ImageCase, ProductCase, primitive="conv"):
 
     def rival(self, expected: Array, *operands: Any) -> Timed:
         """numpy's best way: gather some rows' windows into a matrix, and multiply."""
+        if self.function != "conv":
+            return self._by_taps(*(each.astype(self.float_type) for each in operands))
         (x, w), groups, rank = operands, self.layer.groups, len(self.layer.axes)
         images = np.ascontiguousarray(self.channels_first(x), self.float_type)
         filters = w.astype(self.float_type, copy=False).reshape(groups, len(w) // groups, -1)
@@ -132,3 +169,34 @@ class ConvCase(ImageCase, ProductCase, primitive="conv"):
                     np.matmul(filters, columns, out=out[..., row * width : (row + rows) * width])
 
         return run
+
+    def _by_taps(self, first: Array, second: Array) -> Timed:
+        """numpy's way for a gradient: a matrix product for each tap."""
+        layer, groups = self.layer, self.layer.groups
+        taps = list(np.ndindex(*(axis.taps for axis in layer.axes)))
+
+        def for_weights() -> None:
+            for image, grad in zip(self.channels_first(first), self.channels_first(second), strict=True):
+                windows, rows = self.windows(image), grad.reshape(groups, layer.outputs // groups, -1)
+                for tap in taps:
+                    np.matmul(rows, windows[(..., *tap)].reshape(groups, -1, rows.shape[2]).swapaxes(1, 2))
+
+        def for_input() -> None:
+            blank = self.channels_first(np.zeros((1, *self.result[1:]), self.float_type))[0]
+            filters = np.moveaxis(second.reshape(groups, len(second) // groups, -1, len(taps)), (3, 2), (0, 2)).copy()
+            for grad in self.channels_first(first):
+                windows = self.windows(blank)
+                for tap, matrix in zip(taps, filters, strict=True):
+                    products = matrix @ grad.reshape(groups, layer.outputs // groups, -1)
+                    windows[(..., *tap)] += products.reshape(-1, *grad.shape[1:])
+
+        return for_input if self.function == "conv_transpose" else for_weights
+
+
+class DeconvCase(ConvCase, primitive="deconv"):
+    function, is_transposed = "conv_transpose", True
+    grammar = "A problem is written as for conv. Its input is the small image, as in mb1ic64ih16oc32kh4sh2ph1."
+    default_batch = """
+        --prepared --channels-last
+        mb1ic256ih16oc128kh4sh2ph1  mb1ic128ih56oc64kh2sh2  mb1ic64ih64oc3kh4sh2ph1  mb1ic256iw200oc128kw16sw8pw4
+    """

@@ -27,7 +27,8 @@ class Axis:
     before: int  # if negative, the first inputs are not used
 
     @classmethod
-    def read(cls, values: dict[str, int], letter: str) -> Axis | None:
+    def read(cls, values: dict[str, int], letter: str, is_transposed: bool) -> Axis | None:
+        """That of a transposed convolution is turned round, into the convolution's that it transposes."""
         inputs, outputs, taps, gaps = (values.get(key + letter, 0) for key in "iokd")
         stride, before = values.get("s" + letter, 1), values.get("p" + letter)
         if not (inputs or outputs or taps or gaps or before or stride != 1):
@@ -35,6 +36,10 @@ class Axis:
         if not (inputs and taps and stride):
             raise ValueError(f"i{letter} and k{letter} must be given, and they and s{letter} must be above 0")
         span = (taps - 1) * (gaps + 1) + 1
+        if is_transposed:
+            inputs, outputs = outputs or (inputs - 1) * stride + span - 2 * (before or 0), inputs
+            if inputs < 1:
+                raise ValueError(f"p{letter} leaves nothing of the result")
         if not outputs:
             before = before or 0
             outputs = _truncated(inputs - span + 2 * before, stride) + 1
@@ -57,6 +62,12 @@ class Axis:
         after = needed - before - present
         kept = present + after if after <= -self.stride else present
         return slice(start, start + kept), (before, max(0, after))
+
+    @property
+    def spare(self) -> int:
+        """The inputs of the `window`, padding included, that come after the last one read."""
+        kept, padding = self.window()
+        return kept.stop - kept.start + sum(padding) - (self.outputs - 1) * self.stride - self.span
 
     def even_padding(self) -> int | tuple[int, int]:
         """One number for both ends, where that gives the same outputs."""
@@ -81,7 +92,7 @@ class Descriptor:
     axes: tuple[Axis, ...]
 
     @classmethod
-    def read(cls, text: str, is_pooling: bool = False) -> Descriptor:
+    def read(cls, text: str, is_pooling: bool = False, is_transposed: bool = False) -> Descriptor:
         values, at = {"g": 1, "mb": 2}, 0
         while at < len(text):
             if not (entry := _ENTRY.match(text, at)):
@@ -98,10 +109,10 @@ class Descriptor:
             raise ValueError(f"ic and oc must be given, and they and g must be above 0, {_EXAMPLE}")
         if inputs % groups or outputs % groups:
             raise ValueError(f"ic and oc count the channels of all groups, so must be multiples of g{groups}")
-        depth, height, width = (Axis.read(values, letter) for letter in "dhw")
+        depth, height, width = (Axis.read(values, letter, is_transposed) for letter in "dhw")
         if depth and bool(height) != bool(width):
             raise ValueError("a depth needs both a height and a width, or neither")
         axes = tuple(filter(None, (depth, height or depth, width or height or depth)))
         if not axes:
             raise ValueError(f"no spatial axis is given: write ih and kh, {_EXAMPLE}")
-        return cls(groups, values["mb"], inputs, outputs, axes)
+        return cls(groups, values["mb"], *((outputs, inputs) if is_transposed else (inputs, outputs)), axes)

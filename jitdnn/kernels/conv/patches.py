@@ -151,7 +151,9 @@ class PatchLoops:
             yield (x, *ConvTask.FIRST.words(nest)[1:], *targets), weights
             if layout.staged:
                 places = *targets, *results
-                layout.staged.finish_transposed(self.vec, ConvTask.result_sides(nest), places, layout.results, layout.expr)
+                layout.staged.finish_transposed(
+                    self.vec, ConvTask.result_sides(nest), places, layout.results, layout.expr
+                )
 
     def _moved(self, start: Mem, image: Image, sign: int) -> Mem:
         """From the window's first pixel inside the image to its first tap, or back."""

@@ -64,7 +64,9 @@ def _gaps(axis: Extent, phases: Sequence[Phase]) -> list[Phase]:
 def _part(whole: ConvProblem, box: Sequence[Phase]) -> Part:
     w, (x_name, w_name, *result_names) = whole.w, whole.buffers
     steps = [phase.outputs.step * (len(phase.outputs) > 1) for phase in box]
-    results = tuple(replace(image, strides=tuple(map(int.__mul__, image.strides, steps))) for image in whole.results)
+    results = tuple(
+        replace(image, strides=tuple(map(int.__mul__, image.strides, steps))) for image in whole.results
+    )
     corner = [phase.outputs.start for phase in box]
     offsets = {name: image.offset(corner) for name, image in zip(result_names, whole.results, strict=True)}
     problem = replace(whole, axes=tuple(phase.extent for phase in box), results=results)

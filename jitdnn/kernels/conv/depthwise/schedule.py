@@ -9,7 +9,7 @@ from ....isa.lanewise import LaneUnit, holds
 from ...spec import Launch
 from ...target import CACHE_LINE, PAGE, Target, ceil_div
 from ..blocks import BlockCutter, scaled
-from ..direct.schedule import estimate
+from ..direct import schedule as direct
 from ..implementation import Declined, Implementation, Notes, Request
 from ..patches import POINTER, PatchLayout, block_bytes, is_far_off
 from ..problem import ConvProblem, Extent, Triple
@@ -171,7 +171,7 @@ class _DepthwiseCutter(BlockCutter):
         return inputs, outputs, tiles.start * self.packing.vector_bytes(w)
 
 
-def _accept(request: Request) -> DepthwisePacking | Declined:
+def _packing(request: Request) -> DepthwisePacking | Declined:
     problem, _, target, _ = request
     w, x = problem.w, problem.sums if _stages_x(problem) else problem.x.type
     unit = LaneUnit.of(target.level, problem.sums, x, w.type, problem.zero_point, w.inputs)
@@ -182,10 +182,24 @@ def _accept(request: Request) -> DepthwisePacking | Declined:
     fitting = (_fits(problem, target, packing, shape) for shape in _shapes(problem, target, packing))
     if w.tap_count > _MOST_TAPS or not any(fitting):
         return Declined("the filter covers more than fits in scratch")
-    if w.inputs > w.outputs and 2 * packing.groups * w.outputs <= unit.lanes:  # half its lanes are empty
-        cutter = _DepthwiseCutter(problem, target, packing)
-        if (ratio := cutter.cycles(cutter.sides) / estimate(request)) > 1:
-            return Declined(f"it is estimated to take {ratio:.1f} times as long as direct")
+    return packing
+
+
+def estimate(request: Request) -> float:
+    """The cycles on one thread, for other implementations to compare theirs with."""
+    if isinstance(packing := _packing(request), Declined):
+        return math.inf
+    cutter = _DepthwiseCutter(request.problem, request.target, packing)
+    return cutter.cycles(cutter.sides)
+
+
+def _accept(request: Request) -> DepthwisePacking | Declined:
+    packing, w = _packing(request), request.problem.w
+    if isinstance(packing, Declined) or w.inputs <= w.outputs:
+        return packing
+    is_half_empty = 2 * packing.groups * w.outputs <= packing.unit.lanes
+    if is_half_empty and (ratio := estimate(request) / direct.estimate(request)) > 1:
+        return Declined(f"it is estimated to take {ratio:.1f} times as long as direct")
     return packing
 
 

@@ -288,7 +288,9 @@ class _DirectWriter:
             epilogue_of(self.expr, self.results),
         )
         if not self.results[-1].channels_are_dense:
-            sums.finish_transposed(self.vec, ConvTask.result_sides(self.nest), (source, *results), self.results, self.expr)
+            sums.finish_transposed(
+                self.vec, ConvTask.result_sides(self.nest), (source, *results), self.results, self.expr
+            )
             return
         asm.comment("finish the staged sums")
         images, at = (sums.image, *self.results), (source, *results)

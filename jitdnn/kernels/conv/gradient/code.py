@@ -27,9 +27,22 @@ from ....isa.operands import Gpr, Mem, Number, Vec
 from ....isa.program import Program
 from ....isa.vector import Vectors
 from ...epilogue import Matrix
-from ...nest import Axis, Cursors, merge_axes, own_word, Nest, Span, at_most, each_count, each_part, fork, repeat, step
+from ...nest import (
+    Axis,
+    Cursors,
+    Nest,
+    Span,
+    at_most,
+    each_count,
+    each_part,
+    fork,
+    merge_axes,
+    own_word,
+    repeat,
+    step,
+)
 from ...summation import add_compensated
-from ...target import CACHE_LINE, ceil_div
+from ...target import CACHE_LINE
 from ...tile import Term, VectorTile, Weights
 from ..blocks import AXES, ConvTask
 from ..problem import Extent, Filter, Image
@@ -85,7 +98,11 @@ class GradientKernel:
     def totals_strides(self, taps: Sequence[int]) -> list[int]:
         """For each axis of the filter, and for the input channels. Those come last if pixels are joined."""
         later = [math.prod(taps[axis:]) * self.pitch for axis in range(len(taps) + 1)]
-        return [*(each * self.rows for each in later[1:]), self.pitch] if self.is_joined else [*later[1:], later[0]]
+        return (
+            [*(each * self.rows for each in later[1:]), self.pitch]
+            if self.is_joined
+            else [*later[1:], later[0]]
+        )
 
     @property
     def along(self) -> int:
@@ -120,7 +137,8 @@ class GradientKernel:
 class GradientWriter:
     def __init__(self, kernel: GradientKernel) -> None:
         unit = kernel.unit
-        name = f"conv_weight_grad_{unit.level.name}_{kernel.name}_{unit.sum_type.name}_{kernel.height}x{kernel.nr}"
+        shape = f"{unit.sum_type.name}_{kernel.height}x{kernel.nr}"
+        name = f"conv_weight_grad_{unit.level.name}_{kernel.name}_{shape}"
         self.kernel, self.asm = kernel, Assembler(unit.level, name)
         self.vec, self.nest = Vectors(self.asm, unit.sum_type), Nest(self.asm, 3, 2)
         self.inputs = self.nest.word(ConvTask.INPUT_CHANNELS)
@@ -140,7 +158,9 @@ class GradientWriter:
                 with in_steps(asm, at, outputs, kernel.nr, across) as ((grad, totals), left):
                     places = grad, nest.in_scratch(kernel.panel_at)
                     kernel.grad.stage(asm, places, (zero,) * len(AXES), counts, at_most(asm, left, kernel.nr))
-                    each_count(asm, left, kernel.outputs, kernel.nr, lambda n: self.multiply(totals, counts, n))
+                    each_count(
+                        asm, left, kernel.outputs, kernel.nr, lambda n: self.multiply(totals, counts, n)
+                    )
             self.finish(result, own_word(3, 2, ConvTask.INPUT_CHANNELS))
         return asm.finish()
 
@@ -164,7 +184,8 @@ class GradientWriter:
     @contextmanager
     def each_tap(self, totals: Mem, joins: bool = False) -> Iterator[Cursors]:
         """It gives the tap's place in the window, and its totals."""
-        kernel, at = self.kernel, (self.nest.in_scratch(0), totals)
+        kernel = self.kernel
+        at: Cursors = self.nest.in_scratch(0), totals
         with ExitStack() as loops:
             for axis, taps in enumerate(kernel.w.taps[: 2 if joins else 3]):
                 strides = kernel.x.tap_strides[axis + 1], kernel.totals_strides(kernel.w.taps)[axis]
@@ -202,7 +223,13 @@ class GradientWriter:
             self.add_tiles(at, joined, a, kernel.grad.strides[along], columns, products)
 
     def add_tiles(
-        self, at: Cursors, taps: int, a: Matrix, b_step: int, columns: int, products: Callable[[VectorTile, Mem], None]
+        self,
+        at: Cursors,
+        taps: int,
+        a: Matrix,
+        b_step: int,
+        columns: int,
+        products: Callable[[VectorTile, Mem], None],
     ) -> None:
         """Goes down the input channels of so many taps. `at` has their place in A, and in the totals."""
         asm, vec, kernel = self.asm, self.vec, self.kernel
@@ -241,11 +268,24 @@ class GradientWriter:
         asm, kernel, w = self.asm, self.kernel, self.kernel.w
         sides, lengths = [*map(asm.slot, w.taps), asm.slot(inputs)], kernel.inputs
         strides = kernel.totals_strides(w.taps), [*w.tap_strides, w.input_stride]
-        row = merge_axes([*map(Axis, (kernel.rows, *w.taps), zip(*([each[-1], *each[:-1]] for each in strides), strict=True))])
+        row = merge_axes(
+            [
+                *map(
+                    Axis,
+                    (kernel.rows, *w.taps),
+                    zip(*([each[-1], *each[:-1]] for each in strides), strict=True),
+                )
+            ]
+        )
         if len(row) == 1:  # as usual, an output's weights are one row in both
             sides = [*[asm.slot(1)] * 3, asm.slot(inputs * w.tap_count)]
-            lengths, strides = frozenset(count * w.tap_count for count in lengths), ([row[0].strides[0]] * 4, [row[0].strides[1]] * 4)
+            lengths, strides = (
+                frozenset(count * w.tap_count for count in lengths),
+                ([row[0].strides[0]] * 4, [row[0].strides[1]] * 4),
+            )
         totals = Image.of(self.vec.type, self.vec.type.size, strides[0])
         sums = StagedSums(kernel.totals_at, kernel.totals_bytes, totals, RowLengths(lengths))
         at, outputs = (self.nest.in_scratch(sums.at), result), self.nest.word(ConvTask.OUTPUT_CHANNELS)
-        sums.finish_transposed(self.vec, (*sides, outputs), at, [Image.of(w.type, w.output_stride, strides[1])], None)
+        sums.finish_transposed(
+            self.vec, (*sides, outputs), at, [Image.of(w.type, w.output_stride, strides[1])], None
+        )

@@ -1,4 +1,4 @@
-"""The gradient of a depthwise filter. A channel has a lane, so there is no tile: each tap is a running sum."""
+"""The gradient of a depthwise filter. A channel has a lane, and each tap is a running sum."""
 
 from __future__ import annotations
 
@@ -32,8 +32,12 @@ class _DepthwiseWriter(GradientWriter):
                     with asm.scope():
                         count = min(vec.lanes, columns - first)
                         convert.load(vec, value := vec.new(), x + first * size, vec.type, count, size)
-                        vec.accumulate(total, value, convert.operand(vec, grad + first * size, vec.type, count, size))
-                step(asm, (x, grad), (kernel.x.output_strides[kernel.along], kernel.grad.strides[kernel.along]))
+                        vec.accumulate(
+                            total, value, convert.operand(vec, grad + first * size, vec.type, count, size)
+                        )
+                step(
+                    asm, (x, grad), (kernel.x.output_strides[kernel.along], kernel.grad.strides[kernel.along])
+                )
 
         with self.each_tap(totals) as (window, own), asm.scope():
             sums = [vec.new(0) for _ in range(0, columns, vec.lanes)]

@@ -49,7 +49,12 @@ class GradientSchedule:
         widest = 4 if unit.level.evex or kind is DepthwiseGradient else 2
         self.vectors = even_block(ceil_div(w.outputs, unit.lanes), widest, 1)
         self.nr, across = self.vectors * unit.lanes, self.axes[WIDTH]
-        self.joins = kind is GradientKernel and w.inputs * size < CACHE_LINE and across.dilation == 1 and across.stride <= across.taps
+        self.joins = (
+            kind is GradientKernel
+            and w.inputs * size < CACHE_LINE
+            and across.dilation == 1
+            and across.stride <= across.taps
+        )
 
         room = int(_TOTALS_SHARE * min(target.l2, target.scratch // 2)) // (self.positions * size)
         wide = min(max(math.isqrt(room), room // w.inputs), room // unit.lanes)
@@ -64,9 +69,12 @@ class GradientSchedule:
         share = _BLOCK_SHARE * (2 if self.kind is WinogradGradient else 1)
         for index, (axis, side) in enumerate(zip(self.axes, self.tile, strict=True)):
             while block[index] > side and (
-                math.prod(block) > _MOST_PIXELS or self._kernel(block).totals_at > share * min(self.target.l2, self.target.scratch // 2)
+                math.prod(block) > _MOST_PIXELS
+                or self._kernel(block).totals_at > share * min(self.target.l2, self.target.scratch // 2)
             ):
-                block[index] = even_block(axis.outputs, min(block[index] - side, block[index] * 7 // 8, _MOST_PIXELS), side)
+                block[index] = even_block(
+                    axis.outputs, min(block[index] - side, block[index] * 7 // 8, _MOST_PIXELS), side
+                )
         return block
 
     def _kernel(self, block: Sequence[int]) -> GradientKernel:
@@ -75,7 +83,9 @@ class GradientSchedule:
         inputs = outputs if self.kind is DepthwiseGradient else _sizes(w.inputs, self.inputs)
         is_ragged = any(axis.outputs % side for axis, side in zip(self.axes, self.tile, strict=True))
         is_padded = is_ragged or any(axis.is_padded for axis in self.axes)
-        by_tap = [False if self.kind is WinogradGradient or (self.joins and i == WIDTH) else None for i in AXES]
+        by_tap = [
+            False if self.kind is WinogradGradient or (self.joins and i == WIDTH) else None for i in AXES
+        ]
         x = InputWindow(
             sums,
             problem.x,
@@ -94,7 +104,9 @@ class GradientSchedule:
             padding=0 if is_ragged else None,
         )
         axes = tuple(Extent(stride=axis.stride) for axis in self.axes)
-        height = min(self.unit.max_rows(self.vectors), _TALLEST, max(inputs) * (w.taps[2] if self.joins else 1))
+        height = min(
+            self.unit.max_rows(self.vectors), _TALLEST, max(inputs) * (w.taps[2] if self.joins else 1)
+        )
         return self.kind(self.unit, axes, w, tuple(block), x, grad, outputs, self.vectors, height, False)
 
     @property
@@ -111,9 +123,14 @@ class GradientSchedule:
     def cycles(self) -> float:
         """An estimate, for one thread."""
         w, lanes, (down, across) = self.problem.w, self.unit.lanes, self._boxes
-        tiles = math.prod(ceil_div(axis.outputs, side) for axis, side in zip(self.axes, self.tile, strict=True))
+        tiles = math.prod(
+            ceil_div(axis.outputs, side) for axis, side in zip(self.axes, self.tile, strict=True)
+        )
         staged = w.groups * (ceil_div(w.inputs, lanes) * across + ceil_div(w.outputs, lanes) * down)
-        moving = math.prod(self.tile) * _STAGING_CYCLES + (self.kind is WinogradGradient) * POSITIONS * _TRANSFORM_CYCLES
+        moving = (
+            math.prod(self.tile) * _STAGING_CYCLES
+            + (self.kind is WinogradGradient) * POSITIONS * _TRANSFORM_CYCLES
+        )
         each_total = tiles / 2 + math.prod(self.blocks) * _TOTAL_CYCLES + _FINISH_CYCLES
         return self._total_vectors * each_total + tiles * staged * moving
 
@@ -124,7 +141,12 @@ class GradientSchedule:
         count, sides = 1 << max(1, min(most, needed, int(worth))).bit_length() - 1, []
         for axis, side, blocks in zip(self.axes, self.block, self.blocks, strict=True):
             parts = count if blocks >= 4 * count or axis is self.axes[WIDTH] else math.gcd(blocks, count)
-            sides.append([scaled(part, side, axis.outputs) for part in even_parts(range(blocks), ceil_div(blocks, parts))])
+            sides.append(
+                [
+                    scaled(part, side, axis.outputs)
+                    for part in even_parts(range(blocks), ceil_div(blocks, parts))
+                ]
+            )
             count //= parts
         return list(itertools.product(*sides))
 
@@ -139,7 +161,9 @@ class GradientSchedule:
             outputs = scaled(range(across, across + 1), self.outputs, w.outputs)
             at = piece * piece_bytes + inputs.start * w.input_stride + outputs.start * w.output_stride
             read = outputs if self.kind is DepthwiseGradient else inputs
-            return ConvBlock(groups, 1, tuple(pieces[piece]), read, outputs, at).record(problem, w.group_stride)
+            return ConvBlock(groups, 1, tuple(pieces[piece]), read, outputs, at).record(
+                problem, w.group_stride
+            )
 
         boxes = partition(sides, threads, lambda box: cycles * math.prod(box) / math.prod(sides))
         shares = [
@@ -148,7 +172,9 @@ class GradientSchedule:
         ]
         kernel = self._kernel(self.block)
         is_long = math.prod(self.blocks) > _MOST_PLAIN_BLOCKS * len(pieces) and problem.sums.size < 8
-        x = replace(kernel.x, rows=self._row_lengths(kernel.x.sides[WIDTH], {piece[WIDTH] for piece in pieces}))
+        x = replace(
+            kernel.x, rows=self._row_lengths(kernel.x.sides[WIDTH], {piece[WIDTH] for piece in pieces})
+        )
         kernel = replace(kernel, x=x, is_compensated=is_long)
         assert kernel.scratch <= self.target.scratch
         return Launch(kernel, shares, problem.buffers, cycles)
@@ -182,9 +208,10 @@ class GradientSchedule:
     def notes(self) -> Iterator[str]:
         w, pixels = self.problem.w, "x".join(map(str, self.block))
         if self.kind is WinogradGradient:
-            yield f"Winograd F(4,3): {POSITIONS} products for each tile, not 144; algorithm='direct' rounds less"
+            yield f"Winograd F(4,3): {POSITIONS} products a tile, not 144; algorithm='direct' rounds less"
         yield f"unit: {self.unit}"
-        yield f"blocks: {pixels} pixels, for {min(self.inputs, w.inputs)} x {min(self.outputs, w.outputs)} channels"
+        channels = f"{min(self.inputs, w.inputs)} x {min(self.outputs, w.outputs)}"
+        yield f"blocks: {pixels} pixels, for {channels} channels"
 
 
 def _sizes(total: int, block: int) -> frozenset[int]:
@@ -197,7 +224,14 @@ def choose(problem: ConvProblem, target: Target, algorithm: str) -> GradientSche
         as_one = Filter(w.type, 1, w.groups, 1, w.taps, 0, w.group_stride, 0, w.tap_strides)
         return GradientSchedule(replace(problem, w=as_one), target, DepthwiseGradient)
     kinds = [GradientKernel] if algorithm != "winograd" else [WinogradGradient]
-    is_plain = depth.taps == 1 and all((each.taps, each.stride, each.dilation) == (TAPS, 1, 1) for each in plane)
-    if algorithm == "auto" and is_plain and problem.sums.size == 4 and min(w.inputs, w.outputs) >= _FEWEST_CHANNELS:
+    is_plain = depth.taps == 1 and all(
+        (each.taps, each.stride, each.dilation) == (TAPS, 1, 1) for each in plane
+    )
+    if (
+        algorithm == "auto"
+        and is_plain
+        and problem.sums.size == 4
+        and min(w.inputs, w.outputs) >= _FEWEST_CHANNELS
+    ):
         kinds.append(WinogradGradient)
     return min((GradientSchedule(problem, target, kind) for kind in kinds), key=lambda each: each.cycles)

@@ -60,12 +60,19 @@ class _WinogradWriter(GradientWriter):
         self.halfway = self.asm.slot(size=POSITIONS * self.vec.bytes)
 
     def _transform(
-        self, matrix: Rows, window: InputWindow, source: int, target: int, counts: Cursors, channels: Mem | int
+        self,
+        matrix: Rows,
+        window: InputWindow,
+        source: int,
+        target: int,
+        counts: Cursors,
+        channels: Mem | int,
     ) -> None:
         """Of each tile of a staged window. It leaves their number in `tiles`."""
         asm, vec, (*_, down, across) = self.asm, self.vec, window.strides
         with asm.scope(), ExitStack() as loops:
-            combiner, tile, at = Combiner(vec, matrix), self.nest.in_scratch(target), (self.nest.in_scratch(source),)
+            combiner, tile = Combiner(vec, matrix), self.nest.in_scratch(target)
+            at: Cursors = (self.nest.in_scratch(source),)
             asm.mov(self.tiles, 0)
             for count, side, stride in zip(counts, TILE, window.strides, strict=True):
                 at, _ = loops.enter_context(in_steps(asm, at, count, side, [side * stride]))

@@ -89,7 +89,9 @@ class Combiner:
         vec, height, side = self._vec, len(self._matrix), range(len(self._matrix[0]))
         for column in side:
             with vec.asm.scope():
-                self.store([load(row, column) for row in side], halfway + column * vec.bytes, len(side) * vec.bytes)
+                self.store(
+                    [load(row, column) for row in side], halfway + column * vec.bytes, len(side) * vec.bytes
+                )
         for row in range(height):
             with vec.asm.scope():
                 values = [vec.new(halfway + (row * len(side) + column) * vec.bytes) for column in side]
