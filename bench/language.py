@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import jitdnn as jd
-from examples import llama
+from examples import llama, llama_chat
 
 STEPS, WINDOW, WINDOWS = 32, 512, 4
 STREAMED_BYTES = 1 << 30
@@ -53,7 +53,9 @@ def main():
         print(f"{path.name}: {rate:.0f} tokens a second, {share:.0%} of that")
         if arguments.text:
             tokens = (
-                llama.load_tokenizer(file).encode(" ".join(arguments.text.read_text("latin-1").split())).ids
+                llama_chat.load_tokenizer(file)
+                .encode(" ".join(arguments.text.read_text("latin-1").split()))
+                .ids
             )
             rounded, strict = (
                 perplexity(model, tokens),

@@ -65,7 +65,8 @@ def test_any_axis_becomes_a_crop_and_padding(inputs, outputs, taps, stride, dila
         ("--alg=wino ic3oc8ih8kh5", "3x3"),
         ("--algorithm=fft ic3oc8ih8kh3", "'fft'"),
         ("--mb=-1", "not a positive integer"),
-        ("--dir=BWD_D", "--dir=bwd_d"),
+        ("--dir=BWD_DW", "--dir"),
+        ("--dir=BWD_W --post-ops=relu ic3oc8ih8kh3", "takes no --post-ops"),
     ],
     ids=lambda text: text[:30],
 )
@@ -92,6 +93,25 @@ def test_right_results_pass(jitdnn, flags):
     outcome = jitdnn(f"check conv {flags} {PROBLEMS}")
     assert (outcome.status, outcome.err) == (0, "")
     assert outcome.out.endswith("4 of 4 passed\n")
+
+
+@pytest.mark.parametrize("primitive", ["conv", "deconv"])
+@pytest.mark.parametrize("flags", ["--prepared", "--channels-last --types bf16"])
+def test_every_direction(jitdnn, tmp_path, primitive, flags):
+    path = tmp_path / "layers"
+    path.write_text(f"--{primitive} --dir=FWD_B,BWD_D,bwd_wb ic19oc17ih7kh3ph1 g6ic6oc12iw9kw4sw3pw2 ic2oc3iw10ow4kw2")
+    assert jitdnn(f"check {primitive} {flags} --batch", path).out.endswith("9 of 9 passed\n")
+
+
+def test_a_deconvolution_is_read_as_benchdnn_does(jitdnn):
+    assert "2 of 16x16 to 32x32, 64 to 8 channels" in jitdnn("explain deconv ic64oc8ih16kh4sh2ph1").out
+    assert "2 of 5 to 10, 3 to 4 channels" in jitdnn("explain deconv ic3oc4iw5ow10kw3sw2").out
+
+
+@pytest.mark.parametrize("direction", ["BWD_D", "BWD_W"])
+def test_bench_takes_a_direction(jitdnn, direction):
+    outcome = jitdnn(f"bench conv g2mb3ic4oc6ih7kh3sh2ph1 --dir {direction} --json --threads 1")
+    assert json.loads(outcome.out)["results"][0]["mismatch"] is None
 
 
 def test_a_post_op_that_magnifies_winograds_rounding_is_no_mismatch(jitdnn):

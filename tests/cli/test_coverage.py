@@ -41,11 +41,11 @@ def test_every_parameter_is_an_operand_a_flag_or_part_of_the_problem(name):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in jd.__all__ if name.istitle() and name.lower() in PRIMITIVES]
+    "name", [name for name in PRIMITIVES if hasattr(jd, name.title().replace("_", ""))]
 )
 def test_every_prepared_twin_is_reached(name):
-    calls = (case.call(*case.samples()) for case in default_cases(name.lower()) if case.constant)
-    assert isinstance(next(calls).func, getattr(jd, name))
+    calls = (case.call(*case.samples()) for case in default_cases(name) if case.constant)
+    assert isinstance(next(calls).func, getattr(jd, name.title().replace("_", "")))
 
 
 @pytest.mark.parametrize("name", DRIVERS)

@@ -18,6 +18,7 @@ LONG = {
     "pointwise": ("matmul", Layer(300_000, 17, (2, 3), (1, 1))),
     "depthwise": ("depthwise", Layer(1, 1, (128, 130), (128, 128), groups=5)),
     "depthwise_beyond_its_tables": ("direct", Layer(1, 1, (200_001,), (200_000,), groups=3)),
+    "planar": ("planar", Layer(2, 1, (200_040,), (200_000,), channels_last=False)),
     "small_groups": ("groups_of_8", Layer(8, 8, (120, 121), (120, 120), groups=2)),
     "winograd": ("winograd", Layer(20_000, 3, (4, 4), (3, 3))),
     "winograd_large_tiles": ("winograd", Layer(8000, 3, (10, 10), (3, 3))),

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import jitdnn as jd
 from jitdnn.cli.arrays import Array, Operand, Shape, Tolerance
-from jitdnn.cli.case import Case, Timed, parameters_of
+from jitdnn.cli.case import DRIVERS, Case, Timed, parameters_of
 from jitdnn.cli.drivers.conv_descriptor import Descriptor
 from jitdnn.cli.drivers.product import PREPARED, ProductCase, largest
 from jitdnn.cli.flags import Flag, one_of, positive_integer
@@ -127,8 +127,11 @@ class ConvCase(ImageCase, ProductCase, primitive="conv"):
         copies = self.padded_size + _WEIGHT_COPIES * math.prod(w)
         self.extra_bytes = _WORKING_BYTES + copies * self.float_type.itemsize
 
+    def _direction(self) -> str:
+        return str(self.settings.dir)
+
     def _choose_function(self) -> None:
-        direction = self.settings.dir
+        direction = self._direction()
         if direction == "fwd_b":
             self.settings = Namespace(**vars(self.settings) | {"bias": True})
         if direction.startswith("bwd_w"):
@@ -193,10 +196,21 @@ class ConvCase(ImageCase, ProductCase, primitive="conv"):
         return for_input if self.function == "conv_transpose" else for_weights
 
 
-class DeconvCase(ConvCase, primitive="deconv"):
-    function, is_transposed = "conv_transpose", True
+class TransposedCase(ConvCase, primitive="conv_transpose"):
+    is_transposed = True
     grammar = "A problem is written as for conv. Its input is the small image, as in mb1ic64ih16oc32kh4sh2ph1."
     default_batch = """
         --prepared --channels-last
         mb1ic256ih16oc128kh4sh2ph1  mb1ic128ih56oc64kh2sh2  mb1ic64ih64oc3kh4sh2ph1  mb1ic256iw200oc128kw16sw8pw4
     """
+
+
+class WeightGradientCase(ConvCase, primitive="conv_weight_grad"):
+    function = "conv"  # which it takes its flags from
+    own_flags = PREPARED, CHANNELS_LAST, _ALGORITHM, BATCH
+
+    def _direction(self) -> str:
+        return "bwd_w"
+
+
+DRIVERS["deconv"] = TransposedCase  # as benchdnn calls it

@@ -165,6 +165,8 @@ def _accept(request: Request) -> PlanarPacking | Declined | None:
     w, lanes = problem.w, target.level.vector_bytes // problem.sums.size
     if problem.sums.integer or problem.axes[2].stride > 1 or w.outputs > _MOST_OUTPUTS or w.groups * w.outputs >= lanes:
         return Declined("it is for floats with too few output channels for a vector, and stride 1 along a row")
+    if problem.axes[2].outputs < lanes:
+        return Declined("a row of the result would not fill a vector")
     cutter = _PlanarCutter(problem, target)
     if cutter.window(cutter.largest).size > target.scratch - 2 * CACHE_LINE:
         return Declined("the filter covers more than fits in scratch")
