@@ -51,6 +51,21 @@ def test_direct(width_isa, layer, end):
     check_guarded(layer, width_isa, end)
 
 
+@settings(max_examples=30)
+@given(layers(*[st.integers(1, 3)] * 3, longest=4), st.integers(16, 300), st.integers(9, 40), ANY_END)
+def test_few_channels_and_long_rows(width_isa, layer, more, taps, end):
+    size = (*layer.size[:-1], more + taps * layer.dilation[-1])
+    layer = replace(layer, size=size, taps=(*layer.taps[:-1], taps), stride=(*layer.stride[:-1], 1))
+    check_guarded(layer, width_isa, end, ("float32", "float16" if more % 2 else "float32"))
+
+
+@pytest.mark.parametrize(("kind", "words"), [("planar", "a pixel to each lane"), ("scaling", "scales each")])
+def test_a_kind_gets_its_kernel(kind, words, rng):
+    layer = KINDS[kind]
+    plan = jd.plan(jd.conv, *layer.operands(rng), isa="avx2", **layer.options)
+    assert words in plan.explain().split("passed over")[0]
+
+
 @settings(max_examples=40)
 @given(layers(st.integers(1, 8), st.integers(1, 8), st.integers(2, 40)), ANY_END)
 def test_depthwise_and_small_groups(width_isa, layer, end):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import jitdnn as jd
 from tests.conv.layers import FLOATS, KINDS, TYPE_PAIRS, Layer, assert_matches, layers, values
 from tests.levels import NATIVE, on_levels
-from tests.memory import guarded, poisoned
+from tests.memory import ENDS, guarded, poisoned
 
 WIDTHS = [name for name in ("avx2", "avx512") if name in NATIVE]
 CHANNELS = st.sampled_from([1, 1, 2, 3, 5, 16, 19, 70])
-ENDS = st.sampled_from(["start", "end"])
+ANY_END = st.sampled_from(ENDS)
 ANY_LAYER = layers(CHANNELS, CHANNELS, st.sampled_from([1, 1, 2, 21]), longest=9)
 
 
@@ -48,7 +48,7 @@ def test_the_references_are_the_adjoints_of_conv(layer):
 
 
 @settings(max_examples=40)
-@given(ANY_LAYER, st.sampled_from(TYPE_PAIRS), st.sampled_from(NATIVE[:-1]), ENDS)
+@given(ANY_LAYER, st.sampled_from(TYPE_PAIRS), st.sampled_from(NATIVE[:-1]), ANY_END)
 def test_any_transposed_geometry(layer, types, level, end):
     _, w, grad, options = operands(layer, np.random.default_rng(0), types)
     options |= {"zero_point": 3} if "int" in types[0] else {}
@@ -56,7 +56,7 @@ def test_any_transposed_geometry(layer, types, level, end):
 
 
 @settings(max_examples=80)
-@given(ANY_LAYER, st.sampled_from(FLOATS), st.sampled_from(WIDTHS), ENDS)
+@given(ANY_LAYER, st.sampled_from(FLOATS), st.sampled_from(WIDTHS), ANY_END)
 def test_any_weight_gradient(layer, name, level, end):
     x, w, grad, _ = operands(layer, np.random.default_rng(0), (name, name))
     check(jd.conv_weight_grad, x, grad, w.shape, isa=level, end=end, **layer.options)
