@@ -141,7 +141,8 @@ class _DepthwiseCutter(BlockCutter):
         self.packing = packing
         super().__init__(problem, target, (1, *self.shape.tile), 1, packing.vectors(problem.w))
         self.stagings = _stages_x(problem) + (not problem.out.channels_are_dense)
-        room = _WEIGHT_SHARE * (target.l2 if is_far_off(problem, target) else target.l1)
+        is_streamed = is_far_off(problem, target) or _waits_for_memory(problem, target)
+        room = _WEIGHT_SHARE * (target.l2 if is_streamed else target.l1)
         resident = 0 if self.stagings else int(room) // packing.vector_bytes(problem.w)
         self.most_channel_tiles = max(resident, _FEWEST_VECTORS)
 
@@ -195,9 +196,9 @@ def estimate(request: Request) -> float:
 
 def _accept(request: Request) -> DepthwisePacking | Declined:
     packing, w = _packing(request), request.problem.w
-    if isinstance(packing, Declined) or w.inputs <= w.outputs:
+    if isinstance(packing, Declined):
         return packing
-    is_half_empty = 2 * packing.groups * w.outputs <= packing.unit.lanes
+    is_half_empty = 2 * min(packing.groups, w.groups) * w.outputs <= packing.unit.lanes
     if is_half_empty and (ratio := estimate(request) / direct.estimate(request)) > 1:
         return Declined(f"it is estimated to take {ratio:.1f} times as long as direct")
     return packing

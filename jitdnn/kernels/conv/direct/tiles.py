@@ -22,6 +22,7 @@ _TALLEST = 14
 _L1_WAYS = 7  # that a tile's pixels may take
 _L2_BYTES_PER_CYCLE = 28
 _COPIED_BYTES_PER_CYCLE = 6
+_SPLIT_LOAD_CYCLES = 2
 _ROW_CYCLES = 2  # beside its stores: each pixel of the result starts on another line
 _TILE_OVERHEAD, _TAP_OVERHEAD = 12, 3  # cycles
 _RAGGED_COST = 1.02  # of a narrower last tile: twice the code, and uneven shares for threads
@@ -136,6 +137,8 @@ class DirectShape:
             step = unit.cycles(rows, vectors)
             if vectors * packing.panel_bytes(w) > target.l1 // 2:
                 step = max(step, vectors * packing.panel.panel_bytes(unit.depth) / _L2_BYTES_PER_CYCLE)
+            if packing.joined > 1 and unit.fold > 1:  # rows start anywhere, so wide loads cross cache lines
+                step = max(step, rows * _SPLIT_LOAD_CYCLES * unit.depth * unit.a_type.size / CACHE_LINE)
             step += unit.load_cycles(rows, vectors)
             stores = rows * (vectors * unit.fold + _ROW_CYCLES)
             return taps * (steps * step + _TAP_OVERHEAD) + stores + _TILE_OVERHEAD
