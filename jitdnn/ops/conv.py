@@ -15,9 +15,9 @@ from ..kernels.conv.depthwise.schedule import DEPTHWISE
 from ..kernels.conv.direct.schedule import DIRECT
 from ..kernels.conv.implementation import Declined, FilterPacking, Implementation, Notes, Request
 from ..kernels.conv.planar import PLANAR
-from ..kernels.conv.scaling import SCALING
 from ..kernels.conv.pointwise import POINTWISE
 from ..kernels.conv.problem import ConvProblem, Extent, Filter, Image
+from ..kernels.conv.scaling import SCALING
 from ..kernels.conv.winograd.schedule import WINOGRAD
 from ..kernels.spec import Launch
 from ..reference import conv as reference

@@ -99,7 +99,9 @@ def test_right_results_pass(jitdnn, flags):
 @pytest.mark.parametrize("flags", ["--prepared", "--channels-last --types bf16"])
 def test_every_direction(jitdnn, tmp_path, primitive, flags):
     path = tmp_path / "layers"
-    path.write_text(f"--{primitive} --dir=FWD_B,BWD_D,bwd_wb ic19oc17ih7kh3ph1 g6ic6oc12iw9kw4sw3pw2 ic2oc3iw10ow4kw2")
+    path.write_text(
+        f"--{primitive} --dir=FWD_B,BWD_D,bwd_wb ic19oc17ih7kh3ph1 g6ic6oc12iw9kw4sw3pw2 ic2oc3iw10ow4kw2"
+    )
     assert jitdnn(f"check {primitive} {flags} --batch", path).out.endswith("9 of 9 passed\n")
 
 

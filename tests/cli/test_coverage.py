@@ -13,7 +13,7 @@ from jitdnn.cli.case import DRIVERS
 PRIMITIVES = [
     name
     for name in jd.__all__
-    if name != "jit"
+    if name not in ("jit", "load")
     and inspect.isfunction(function := getattr(jd, name))
     and "isa" in inspect.signature(function).parameters
 ]
@@ -40,9 +40,7 @@ def test_every_parameter_is_an_operand_a_flag_or_part_of_the_problem(name):
     assert set(keywords) - reached == set()
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in PRIMITIVES if hasattr(jd, name.title().replace("_", ""))]
-)
+@pytest.mark.parametrize("name", [name for name in PRIMITIVES if hasattr(jd, name.title().replace("_", ""))])
 def test_every_prepared_twin_is_reached(name):
     calls = (case.call(*case.samples()) for case in default_cases(name) if case.constant)
     assert isinstance(next(calls).func, getattr(jd, name.title().replace("_", "")))

@@ -65,7 +65,7 @@ KINDS = {
     "wide_groups": Layer(17, 18, (4, 5), (2, 3), groups=2, padding=1),
     "winograd": Layer(18, 21, (9, 11), (3, 3), padding=1),
     "depthwise": Layer(1, 1, (7, 11), (3, 3), groups=21, padding=1),
-    "planar": Layer(2, 1, (3, 150), (2, 17), padding=1),
+    "planar": Layer(1, 1, (3, 150), (2, 7), padding=1),
     "scaling": Layer(1, 1, (5, 7), (1, 1), groups=21, stride=(2, 1)),
     "multiplier": Layer(1, 3, (6, 7), (3, 3), groups=7, padding=1, stride=2),
     "small_groups": Layer(4, 4, (5, 11), (3, 3), groups=5, padding=1),

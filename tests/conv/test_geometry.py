@@ -61,7 +61,7 @@ def test_few_channels_and_long_rows(width_isa, layer, more, taps, end):
 
 @pytest.mark.parametrize(("kind", "words"), [("planar", "a pixel to each lane"), ("scaling", "scales each")])
 def test_a_kind_gets_its_kernel(kind, words, rng):
-    layer = KINDS[kind]
+    layer = replace(KINDS[kind], channels_last=False)
     plan = jd.plan(jd.conv, *layer.operands(rng), isa="avx2", **layer.options)
     assert words in plan.explain().split("passed over")[0]
 

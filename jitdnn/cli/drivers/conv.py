@@ -2,9 +2,10 @@
 
 import math
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from operator import itemgetter
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -83,7 +84,9 @@ class ImageCase(Case):
         """A view of shape (channels, *outputs, *taps), of a padded copy."""
         axes = self.layer.axes
         padded = np.pad(image, [(0, 0), *(axis.window()[1] for axis in axes)], constant_values=outside)
-        every = sliding_window_view(padded, tuple(axis.span for axis in axes), tuple(range(1, image.ndim)), writeable=True)
+        every = sliding_window_view(
+            padded, tuple(axis.span for axis in axes), tuple(range(1, image.ndim)), writeable=True
+        )
         steps = [1, *(axis.stride for axis in axes), *(axis.dilation for axis in axes)]
         return every[tuple(slice(None, None, step) for step in steps)]
 
@@ -103,7 +106,7 @@ class ConvCase(ImageCase, ProductCase, primitive="conv"):
         --reset --prepared
         mb1ic64ih56oc64kh3ph1
     """
-    own_flags = PREPARED, CHANNELS_LAST, _ALGORITHM, _DIRECTION, BATCH
+    own_flags: ClassVar[Sequence[Flag]] = PREPARED, CHANNELS_LAST, _ALGORITHM, _DIRECTION, BATCH
     bytes_per_result = 28
 
     def read(self) -> None:
@@ -186,7 +189,9 @@ class ConvCase(ImageCase, ProductCase, primitive="conv"):
 
         def for_input() -> None:
             blank = self.channels_first(np.zeros((1, *self.result[1:]), self.float_type))[0]
-            filters = np.moveaxis(second.reshape(groups, len(second) // groups, -1, len(taps)), (3, 2), (0, 2)).copy()
+            filters = np.moveaxis(
+                second.reshape(groups, len(second) // groups, -1, len(taps)), (3, 2), (0, 2)
+            ).copy()
             for grad in self.channels_first(first):
                 windows = self.windows(blank)
                 for tap, matrix in zip(taps, filters, strict=True):
@@ -198,10 +203,13 @@ class ConvCase(ImageCase, ProductCase, primitive="conv"):
 
 class TransposedCase(ConvCase, primitive="conv_transpose"):
     is_transposed = True
-    grammar = "A problem is written as for conv. Its input is the small image, as in mb1ic64ih16oc32kh4sh2ph1."
+    grammar = (
+        "A problem is written as for conv. Its input is the small image, as in mb1ic64ih16oc32kh4sh2ph1."
+    )
     default_batch = """
         --prepared --channels-last
-        mb1ic256ih16oc128kh4sh2ph1  mb1ic128ih56oc64kh2sh2  mb1ic64ih64oc3kh4sh2ph1  mb1ic256iw200oc128kw16sw8pw4
+        mb1ic256ih16oc128kh4sh2ph1  mb1ic128ih56oc64kh2sh2  mb1ic64ih64oc3kh4sh2ph1
+        mb1ic256iw200oc128kw16sw8pw4
     """
 
 

@@ -67,7 +67,7 @@ class Axis:
     def spare(self) -> int:
         """The inputs of the `window`, padding included, that come after the last one read."""
         kept, padding = self.window()
-        return kept.stop - kept.start + sum(padding) - (self.outputs - 1) * self.stride - self.span
+        return int(kept.stop - kept.start) + sum(padding) - (self.outputs - 1) * self.stride - self.span
 
     def even_padding(self) -> int | tuple[int, int]:
         """One number for both ends, where that gives the same outputs."""

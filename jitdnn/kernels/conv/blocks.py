@@ -145,8 +145,10 @@ class BlockCutter(ABC):
 
     def shares(self, threads: int) -> list[list[ConvBlock]]:
         """Each thread's blocks."""
-        boxes = partition(self.sides, threads, self.cycles)
-        return [[block for box in share for block in self._blocks(box)] for share in boxes]
+        return [[block for box in share for block in self._blocks(box)] for share in self.boxes(threads)]
+
+    def boxes(self, threads: int) -> list[list[Box]]:
+        return partition(self.sides, threads, self.cycles)
 
     def launch(
         self,

@@ -61,7 +61,9 @@ class PlanarPacking:
         return w.groups * self.packed(w).group_stride
 
     def work(self, w: Filter, target: Target, threads: int) -> PackingWork:
-        strides = ((f.group_stride, f.output_stride, f.input_stride, *f.tap_strides) for f in (w, self.packed(w)))
+        strides = (
+            (f.group_stride, f.output_stride, f.input_stride, *f.tap_strides) for f in (w, self.packed(w))
+        )
         axes = map(Axis, (w.groups, w.outputs, w.inputs, *w.taps), zip(*strides, strict=True))
         boxes = copies(list(map(Dimension.of, axes)), self.type.size)
         return transfer("pack", (w.type, self.type), boxes, [], target, threads)
@@ -78,9 +80,15 @@ class PlanarKernel:
 
     def generate(self) -> Program:
         unit, w = self.unit, self.w
-        asm = Assembler(unit.level, f"conv_{unit.level.name}_planar_{unit.sum_type.name}_{w.outputs}x{self.vectors * unit.lanes}")
+        asm = Assembler(
+            unit.level,
+            f"conv_{unit.level.name}_planar_{unit.sum_type.name}_{w.outputs}x{self.vectors * unit.lanes}",
+        )
         vec, nest = Vectors(asm, unit.sum_type), Nest(asm, 2 + len(self.results), 2)
-        images, widths = (self.window.image, *self.results), sorted({self.vectors, self.vectors // 2 or 1, 1})[::-1]
+        images, widths = (
+            (self.window.image, *self.results),
+            sorted({self.vectors, self.vectors // 2 or 1, 1})[::-1],
+        )
 
         def tile(pixels: int | Count) -> None:
             with asm.scope():
@@ -90,10 +98,15 @@ class PlanarKernel:
         with nest.axes() as (x, weights, *results), asm.scope(), ExitStack() as loops:
             firsts, limits = ConvTask.FIRST.words(nest), ConvTask.INPUTS.words(nest)
             at: Cursors = nest.in_scratch(0), *results
-            self.window.stage(asm, (x, at[0]), firsts, (nest.word(ConvTask.INPUT_CHANNELS), *limits[1:]), asm.slot(1))
+            self.window.stage(
+                asm, (x, at[0]), firsts, (nest.word(ConvTask.INPUT_CHANNELS), *limits[1:]), asm.slot(1)
+            )
             *outer, width = ConvTask.OUTPUTS.words(nest)
             for axis in AXES[1:WIDTH]:
-                strides = [self.window.output_strides[axis], *(image.all_strides[axis] for image in self.results)]
+                strides = [
+                    self.window.output_strides[axis],
+                    *(image.all_strides[axis] for image in self.results),
+                ]
                 at = loops.enter_context(repeat(asm, at, outer[axis], strides))
             at = fork(asm, at, [1] * len(at))
             each_part(asm, width, [count * vec.lanes for count in widths], tile)
@@ -108,7 +121,9 @@ class PlanarKernel:
             totals = RunningTotals(vec, w.outputs * len(b.offsets))
         with ExitStack() as loops:
             row: Cursors = weights, at[0]
-            for count, *strides in zip((w.inputs, *w.taps), (w.input_stride, *w.tap_strides), planes, strict=False):
+            for count, *strides in zip(
+                (w.inputs, *w.taps), (w.input_stride, *w.tap_strides), planes, strict=False
+            ):
                 row = loops.enter_context(repeat(asm, row, count, strides))
             loops.enter_context(asm.scope())
             a_at, b_at = map(asm.gpr, row)
@@ -156,21 +171,35 @@ class _PlanarCutter(BlockCutter):
         problem, w, pixels = self.problem, self.problem.w, self.tile[WIDTH]
         step_cycles = max(self.unit.cycles(w.outputs, self.vectors), self.vectors * _LOAD_CYCLES)
         products = w.inputs * w.tap_count * (step_cycles + _LINE_CYCLES / w.taps[2])
-        alone = sum(count * (image.strides[2] != image.type.size) for image, count in ((problem.x, w.inputs), (problem.out, w.outputs)))
-        return math.prod(sides) * (products + pixels * alone * _ELEMENT_CYCLES + 2 * self.vectors * (w.inputs + w.outputs))
+        alone = sum(
+            count * (image.strides[2] != image.type.size)
+            for image, count in ((problem.x, w.inputs), (problem.out, w.outputs))
+        )
+        return math.prod(sides) * (
+            products + pixels * alone * _ELEMENT_CYCLES + 2 * self.vectors * (w.inputs + w.outputs)
+        )
 
 
 def _accept(request: Request) -> PlanarPacking | Declined | None:
     problem, _, target, _ = request
     w, lanes = problem.w, target.level.vector_bytes // problem.sums.size
-    if problem.sums.integer or problem.axes[2].stride > 1 or w.outputs > _MOST_OUTPUTS or w.groups * w.outputs >= lanes:
-        return Declined("it is for floats with too few output channels for a vector, and stride 1 along a row")
+    if (
+        problem.sums.integer
+        or problem.axes[2].stride > 1
+        or w.outputs > _MOST_OUTPUTS
+        or w.groups * w.outputs >= lanes
+    ):
+        return Declined(
+            "it is for floats with too few output channels for a vector, and stride 1 along a row"
+        )
     if problem.axes[2].outputs < lanes:
         return Declined("a row of the result would not fill a vector")
     cutter = _PlanarCutter(problem, target)
     if cutter.window(cutter.largest).size > target.scratch - 2 * CACHE_LINE:
         return Declined("the filter covers more than fits in scratch")
-    if (ratio := cutter.cycles(cutter.sides) / min(direct.estimate(request), depthwise.estimate(request))) > 1:
+    if (
+        ratio := cutter.cycles(cutter.sides) / min(direct.estimate(request), depthwise.estimate(request))
+    ) > 1:
         return Declined(f"it is estimated to take {ratio:.1f} times as long as with a channel to each lane")
     return None if w.type is problem.sums else cutter.packing
 

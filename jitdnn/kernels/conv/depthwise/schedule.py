@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ....isa.lanewise import LaneUnit, holds
+from ...partition import Box
 from ...spec import Launch
 from ...target import CACHE_LINE, PAGE, Target, ceil_div
-from ..blocks import BlockCutter, scaled
+from ..blocks import BlockCutter, even_parts, scaled
 from ..direct import schedule as direct
 from ..implementation import Declined, Implementation, Notes, Request
 from ..patches import POINTER, PatchLayout, block_bytes, is_far_off
@@ -30,8 +31,9 @@ _POINTER_CYCLES = 0.7  # to write one
 _STORE_CYCLES, _RAGGED_STORE_CYCLES = 1.5, 4
 _TILE_OVERHEAD = 12  # cycles
 _STAGING_CYCLES = 6  # for a vector, in or out
-_SPLIT_PIXEL_CYCLES = 6  # where threads share a pixel's channels, they share lines and prefetchers' pages
+_SPLIT_PIXEL_CYCLES = 100  # where threads share a pixel's channels, each prefetches lines that the other owns
 _WEIGHT_SHARE = 0.5  # of L1, for a block's weights; of L2, if a second pass over the image would cost more
+_FEW_ROWS = 8  # of tiles for a thread, of which one more is too much
 _FEWEST_VECTORS = 4  # in a block, to spread the cost of its pointers; a staged block has no more
 _STAGED_SHARE = 0.125  # of L2, for a staged block
 
@@ -165,6 +167,19 @@ class _DepthwiseCutter(BlockCutter):
         tile = self.shape.cycles + pixels * self.stagings * _STAGING_CYCLES
         is_split = vectors < self.sides[-1] and not self.stagings
         return math.prod(box) * (vectors * tile + is_split * pixels * _SPLIT_PIXEL_CYCLES)
+
+    def boxes(self, threads: int) -> list[list[Box]]:
+        """If a few rows of tiles do not go evenly into the threads, the last ones are shared by channel."""
+        plain, (*outer, rows, columns, vectors) = super().boxes(threads), map(range, self.sides)
+        count = len(plain)
+        each, spare = divmod(len(rows), count)
+        if math.prod(map(len, outer)) > 1 or not spare or not 0 < each < _FEW_ROWS or len(vectors) < count:
+            return plain
+        parts = even_parts(vectors, ceil_div(len(vectors), count))
+        shares = [[(*outer, rows[index * each :][:each], columns, vectors)] for index in range(count)]
+        for share, part in zip(shares, parts, strict=False):
+            share.append((*outer, rows[-spare:], columns, part))
+        return shares
 
     def channels(self, tiles: range) -> tuple[range, range, int]:
         w, groups = self.problem.w, scaled(tiles, self.packing.groups, self.problem.w.groups)
