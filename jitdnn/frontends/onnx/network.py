@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from .table import Function, signature_of
 
 if TYPE_CHECKING:
     from ..numpy.jitted import Jitted
+    from .stages import Flow
 
 Compiler = Callable[[Function], "Jitted"]
 
@@ -71,17 +72,38 @@ def blamed(label: Callable[[], str]) -> Iterator[None]:
 class Network:
     """Nodes in an order in which they can run. Those of constants alone are folded as they are added."""
 
-    def __init__(self, compiler: Compiler) -> None:
-        self.compiler, self.nodes, self.label = compiler, list[Node](), ""
+    def __init__(self, compiler: Compiler, flows: list[Flow]) -> None:
+        """`flows` are the whole model's."""
+        self.compiler, self.flows, self.nodes, self.label = compiler, flows, list[Node](), ""
+        self._made: dict[Hashable, Sequence[Value]] = {}
 
     def constant(self, values: Any, dtype: Any = None) -> Value:
         return Value(np.asarray(values, dtype), is_data=False)
 
-    def apply(self, function: Function, *inputs: Value | None, **attributes: Any) -> Value:
-        """For a rule."""
-        return self.add(Node(self.label, function, inputs, attributes), 1)[0]
+    def apply(self, function: Function, /, *inputs: Value | None, **attributes: Any) -> Value:
+        return self.several(1, function, *inputs, **attributes)[0]
+
+    def several(
+        self, outputs: int, function: Function, /, *inputs: Value | None, **attributes: Any
+    ) -> Sequence[Value]:
+        return self.add(Node(self.label, function, inputs, attributes), outputs)
+
+    def between(self, outputs: int, function: Function, *inputs: Value | None) -> Sequence[Value]:
+        """For a function that Python runs in every call. It may choose and move values, but computes none."""
+        return self.add(Node(self.label, function, inputs, {}, on_host=True), outputs, folds=False)
 
     def add(self, node: Node, outputs: int, folds: bool = True) -> Sequence[Value]:
+        """Exporters repeat their shape arithmetic, so equal nodes become one."""
+        settings = [
+            (name, *each) if type(each) is list else (name, each) for name, each in node.attributes.items()
+        ]
+        if node.on_host or any(isinstance(each, np.ndarray) for each in node.attributes.values()):
+            return self._new(node, outputs, folds)
+        if (key := (node.function, outputs, *node.inputs, *settings)) not in self._made:
+            self._made[key] = self._new(node, outputs, folds)
+        return self._made[key]
+
+    def _new(self, node: Node, outputs: int, folds: bool) -> Sequence[Value]:
         signature = signature_of(node.function)
         given = [(place, value) for place, value in enumerate(node.inputs) if value]
         node.known = [place for place, _ in given if signature.annotation(place) == "Known"]

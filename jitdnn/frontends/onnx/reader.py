@@ -28,7 +28,7 @@ from onnx import (
 
 from . import operators  # noqa: F401  which fills the table
 from .fallback import in_reference
-from .files import OLDEST_OPSET, array_of, dense_array_of
+from .files import OLDEST_OPSET, array_of, dense_array_of, dtype_of
 from .network import Compiler, Network, Node, Value, blamed
 from .stages import Flow
 from .table import COUNT, Declined, Entry, entry_for, signature_of
@@ -55,6 +55,10 @@ def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
 @cache
 def schema_of(domain: str, name: str, opset: int) -> defs.OpSchema | None:
     return defs.get_schema(name, opset, domain) if defs.has(name, opset, domain) else None
+
+
+def _since(schema: defs.OpSchema | None) -> int | None:
+    return schema.since_version if schema else None
 
 
 @cache
@@ -141,19 +145,14 @@ class Reader:
 
     def flow(self, outputs: Sequence[str] | None = None) -> Flow:
         opsets = opsets_of(self._model)
-        if opsets.get("", OLDEST_OPSET) < OLDEST_OPSET and any(not n.domain for n in self._model.graph.node):
-            raise ValueError(
-                f"the model has opset {opsets['']}, and the oldest that loads is {OLDEST_OPSET}: "
-                "convert it with onnx.version_converter"
-            )
-        scope = Scope(Network(self._compiler), self.names, opsets)
+        scope = Scope(Network(self._compiler, self._flows), self.names, opsets)
         with np.errstate(all="ignore"):
             inputs, results = self._graph(self._model.graph, scope)
         results = results if outputs is None else [self.names[each] for each in outputs]
-        self._flows.append(Flow(scope.network.nodes, inputs, results, self._compiler))
+        Flow(scope.network, inputs, results)
         self._types = Types()
-        for holder in (self.names, scope.network.nodes):  # so that each weight has one owner as it is copied
-            holder.clear()
+        self.names.clear()
+        del scope  # so that a weight that was folded into another is freed before the rest are copied
         for flow in self._flows:
             flow.hold_weights()
         return self._flows[-1]
@@ -202,6 +201,14 @@ class Reader:
         if domain not in scope.opsets:
             raise ValueError(f"the model imports no opset for the domain {domain!r}")
         schema = schema_of(*(key := (domain, name, scope.opsets[domain])))
+        if (
+            not domain
+            and key[2] < OLDEST_OPSET
+            and _since(schema) != _since(schema_of("", name, OLDEST_OPSET))
+        ):
+            raise ValueError(
+                f"opset {key[2]} is older than {OLDEST_OPSET}: convert it with onnx.version_converter"
+            )
         if schema and not any(each.type == AttributeProto.GRAPH for each in node.attribute):
             self._check(node, scope)
         try:
@@ -246,7 +253,7 @@ class Reader:
         if len(inputs) + entry.is_rule > len(signature.positional) and not signature.is_variadic:
             raise Declined(f"with {len(inputs)} inputs")
         attributes = {each.name: self._attribute(each, scope) for each in node.attribute}
-        if signature.names and COUNT in signature.names:
+        if signature.counts_outputs:
             attributes[COUNT] = count
         self._types.require_supported(node.op_type, inputs, attributes)
         if entry.is_rule:
@@ -278,11 +285,15 @@ class Reader:
     def _subgraph(self, graph: GraphProto, outer: Scope) -> Flow:
         """The values that it takes from the graphs around it become its last inputs."""
         names = _Capturing(outer.names, self._types)
-        scope = outer._replace(network=Network(self._compiler), names=names, depth=outer.depth + 1)
+        scope = outer._replace(
+            network=Network(self._compiler, self._flows), names=names, depth=outer.depth + 1
+        )
         inputs, outputs = self._graph(graph, scope)
-        flow = Flow(scope.network.nodes, [*inputs, *names.captured.values()], outputs, self._compiler)
+        flow = Flow(scope.network, [*inputs, *names.captured.values()], outputs)
         flow.captured = list(names.captured)
-        self._flows.append(flow)
+        for each in (output.type.tensor_type for output in graph.output):
+            shape = [max(length.dim_value, 0) for length in each.shape.dim]
+            flow.declared.append((dtype_of(each.elem_type or onnx.TensorProto.FLOAT), shape))
         return flow
 
     def _inlined(

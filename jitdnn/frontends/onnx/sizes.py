@@ -27,7 +27,7 @@ def _has_sizes(operand: Any) -> bool:
 
 
 def with_sizes(node: Node, operands: list[Any], must_be_known: bool) -> Sequence[Any]:
-    """Runs the node. If it cannot keep sizes as they are, it is traced; or else the trace serves just these."""
+    """Runs the node. If it cannot keep sizes as they are, it is traced; or else they are pinned."""
     if not any(map(_has_sizes, operands)):
         return node(operands)
     annotation = signature_of(node.function).annotation

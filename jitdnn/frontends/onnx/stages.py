@@ -18,7 +18,7 @@ from ...ops.run import Constant
 from ..numpy.trace import current, is_supported
 from ..numpy.tracer import Memory, Tracer
 from ..numpy.values import lift
-from .network import Compiler, Node, Value, blamed, plain
+from .network import Compiler, Network, Node, Value, blamed, plain
 from .sizes import sizes, with_sizes
 from .table import signature_of
 
@@ -190,14 +190,16 @@ def _steps(nodes: Sequence[Node], outputs: Sequence[Value], compiler: Compiler) 
 class Flow:
     """A graph that can be called: a model's, a branch or a loop's body."""
 
-    def __init__(
-        self, nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value], compiler: Compiler
-    ) -> None:
+    def __init__(self, network: Network, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         needed = _ancestors(outputs, lambda _: False)
-        nodes = [node for node in nodes if node in needed]
+        nodes = [node for node in network.nodes if node in needed]
+        network.flows.append(self)
         self.inputs, self.outputs = inputs, outputs
         self.captured: list[Value] = []  # of the graph around it, for its last inputs
-        self.steps = list(_steps(nodes, outputs, compiler))
+        self.declared: list[
+            tuple[Any, list[int]]
+        ] = []  # its outputs' types and shapes, for a loop of no trips
+        self.steps = list(_steps(nodes, outputs, network.compiler))
         self._read = [value for node in nodes for value in node.inputs if value]
 
     def hold_weights(self) -> None:

@@ -75,10 +75,18 @@ def entry_for(domain: str, name: str, opset: int) -> Entry | None:
     return max(entries, key=lambda each: each.since, default=None)
 
 
+def function_of(name: str, opset: int = 13) -> Function:
+    """A standard operator's, for a rule to use."""
+    entry = entry_for("", name, opset)
+    assert entry
+    return entry.function
+
+
 class Signature(NamedTuple):
     positional: tuple[str, ...]  # the annotations. The last serves any further inputs, if it is variadic
     is_variadic: bool
     names: frozenset[str] | None  # None if it takes any attribute
+    counts_outputs: bool
 
     def annotation(self, place: int) -> str:
         return self.positional[min(place, len(self.positional) - 1)]
@@ -92,4 +100,5 @@ def signature_of(function: Function) -> Signature:
         tuple(str(each.annotation) for each in parameters if each.kind <= each.VAR_POSITIONAL),
         inspect.Parameter.VAR_POSITIONAL in kinds,
         None if inspect.Parameter.VAR_KEYWORD in kinds else frozenset(each.name for each in parameters),
+        any(each.name == COUNT for each in parameters),
     )

@@ -18,6 +18,8 @@ from .table import Declined
 _NAMES = "FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 UNDEFINED"
 _SUPPORTED = frozenset(getattr(TensorProto, name) for name in _NAMES.split())
 _NIBBLES = (TensorProto.INT4, TensorProto.UINT4)
+_MOST_SHARED = 8  # elements, of constants that are compared
+_READ_NIBBLES = ("DequantizeLinear", "GatherBlockQuantized")
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
@@ -37,11 +39,16 @@ class Types:
     def __init__(self) -> None:
         self._known: dict[Value, TypeProto | Value] = {}
         self._pending: deque[tuple[Any, ...]] = deque()
+        self._shared: dict[object, Value] = {}
         self.are_usual = True
 
     def constant(self, array: Array) -> Value:
         self.are_usual &= helper.np_dtype_to_tensor_dtype(array.dtype) in _SUPPORTED
-        return Value(array, is_data=False)
+        if array.size > _MOST_SHARED or array.dtype.hasobject:
+            return Value(array, is_data=False)
+        return self._shared.setdefault(
+            (array.dtype, array.shape, array.tobytes()), Value(array, is_data=False)
+        )
 
     def declared(self, given: TypeProto) -> Value:
         self.are_usual &= element_of(given) in _SUPPORTED
@@ -103,5 +110,5 @@ class Types:
             _require(attributes.get(key, 0))
         for value in () if self.are_usual else filter(None, inputs):
             element = element_of(self.of(value))
-            if not (name == "DequantizeLinear" and element in _NIBBLES and value.constant is not None):
+            if not (name in _READ_NIBBLES and element in _NIBBLES and value.constant is not None):
                 _require(element)

@@ -1,5 +1,43 @@
 """ONNX's operators, by family. Importing a module lists its own in the table."""
 
-from . import elementwise, indexing, normalization, products, reductions, shapes, windows
+from . import (
+    attention,
+    classical,
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    integers,
+    normalization,
+    pooling,
+    products,
+    qlinear,
+    quantized,
+    random,
+    recurrent,
+    reductions,
+    resampling,
+    selection,
+    shapes,
+)
 
-__all__ = ["elementwise", "indexing", "normalization", "products", "reductions", "shapes", "windows"]
+__all__ = [
+    "attention",
+    "classical",
+    "control",
+    "convolution",
+    "elementwise",
+    "indexing",
+    "integers",
+    "normalization",
+    "pooling",
+    "products",
+    "qlinear",
+    "quantized",
+    "random",
+    "recurrent",
+    "reductions",
+    "resampling",
+    "selection",
+    "shapes",
+]

@@ -10,10 +10,12 @@ import numpy as np
 
 from ....graph.sizes import is_symbolic
 from ....kernels.expr.node import apply, read, walk
-from ....reference.cast import type_of
+from ....ops.op import Op
+from ....reference.cast import cast as rounded_once
+from ....reference.cast import numpy_type, type_of
 from ....reference.expr import evaluate
 from ...numpy.tracer import HANDLERS, Tracer
-from ...numpy.values import axis_of, computable, elementwise, lift
+from ...numpy.values import axis_of, builder, computable, elementwise, lift, stored
 from ..table import Function, Tensor
 
 ALL = slice(None)
@@ -60,6 +62,30 @@ def traced_like(x: Tensor, *others: Tensor) -> Tensor:
     return lift(x) if any(isinstance(each, Tracer) for each in others) else x
 
 
+def called(op: Op, *operands: Tensor) -> Tensor:
+    """The Op's result. It gets dense operands."""
+    if not any(isinstance(each, Tracer) for each in operands):
+        return op.reference(operands)
+    views = [view if view.is_dense else builder().copy(view) for view in map(stored, operands)]
+    return Tracer.new(result := builder().call(op, *views), numpy_type(result.type))
+
+
+def reinterpreted(x: Tensor, dtype: Any) -> Tensor:
+    """The same bits, as a type of the same size."""
+    if not isinstance(x, Tracer):
+        return np.asarray(x).view(dtype)
+    return elementwise(lambda bits: bits.bitcast(type_of(np.dtype(dtype))), [stored(x)], np.dtype(dtype))
+
+
+def saturated(x: Tensor, dtype: Any) -> Tensor:
+    """Rounded to the nearest value of that type."""
+    if not isinstance(x, Tracer):
+        return rounded_once(np.asarray(x), np.dtype(dtype))
+    return elementwise(
+        lambda value: value.convert(type_of(np.dtype(dtype))), [computable(x)], np.dtype(dtype)
+    )
+
+
 def positions(count: int) -> Tensor:
     """0, 1, 2, ... in int64."""
     return HANDLERS["arange"](0, count, 1) if is_symbolic([count]) else np.arange(count, dtype=np.int64)
@@ -91,3 +117,7 @@ def chosen(options: dict[str, Any], name: str, what: str) -> Any:
     if name not in options:
         raise ValueError(f"{what} must be one of {', '.join(options)}, not {name!r}")
     return options[name]
+
+
+def transpose_matrices(x: Tensor) -> Tensor:
+    return np.swapaxes(x, -1, -2) if x.ndim > 1 else x

@@ -7,17 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from ....reference.cast import cast as rounded_once
-from ....reference.cast import type_of
 from ...numpy.tracer import Tracer
-from ...numpy.values import elementwise, stored
 from ..files import dtype_of
 from ..network import Network, Value
 from ..table import MICROSOFT, Declined, Function, Shaped, Tensor, on_sizes, operator, rule
-from .common import cast, chosen, filled, in_wide_floats, is_integer, lanewise, number, wide
+from .common import (
+    cast,
+    chosen,
+    filled,
+    in_wide_floats,
+    is_integer,
+    lanewise,
+    number,
+    reinterpreted,
+    saturated,
+    wide,
+)
 
 _UFUNCS = """Abs:abs Neg:negative Sign:sign Floor:floor Ceil:ceil Round:rint Sqrt:sqrt Reciprocal:reciprocal
-Exp:exp Expm1:expm1 Log:log Log1p:log1p Sin:sin Cos:cos Tan:tan Asin:arcsin Acos:arccos Atan:arctan
+Exp:exp Expm1:expm1 Log1p:log1p Sin:sin Cos:cos Tan:tan Asin:arcsin Acos:arccos Atan:arctan
 Sinh:sinh Cosh:cosh Tanh:tanh Asinh:arcsinh Acosh:arccosh Atanh:arctanh IsNaN:isnan
 Not:logical_not BitwiseNot:invert Add:add Sub:subtract Mul:multiply Sum:add Max:maximum Min:minimum
 And:logical_and Or:logical_or Xor:logical_xor BitwiseAnd:bitwise_and BitwiseOr:bitwise_or
@@ -113,18 +121,14 @@ def cast_like(x: Tensor, like: Shaped, *, saturate: int = 1, round_mode: str = "
 def _converted(x: Tensor, dtype: Any) -> Tensor:
     if isinstance(x, Tracer) or is_integer(x) or dtype.kind in "biu":
         return cast(x, dtype)
-    return rounded_once(np.asarray(x), dtype)
+    return saturated(x, dtype)
 
 
 @operator("BitCast")
 def bitcast(x: Tensor, *, to: int) -> Tensor:
     if (dtype := dtype_of(to)).itemsize != x.dtype.itemsize:
         raise ValueError(f"{x.dtype} and {dtype} differ in size")
-    if not isinstance(x, Tracer):
-        return x.view(dtype)
-    if "b" in (x.dtype.kind, dtype.kind):
-        return cast(x, dtype)
-    return elementwise(lambda bits: bits.bitcast(type_of(dtype)), [stored(x)], dtype)
+    return cast(x, dtype) if "b" in (x.dtype.kind, dtype.kind) else reinterpreted(x, dtype)
 
 
 @rule("Identity")

@@ -7,18 +7,18 @@ import numpy as np
 from ....api.matmul import matmul as jd_matmul
 from ..network import Network, Value
 from ..table import MICROSOFT, Tensor, operator, rule
-from .common import cast, wide
+from .common import cast, transpose_matrices, wide
+from .integers import quantized_product
 
 
-@operator("MatMul")
+@rule("MatMul")
+def matmul_rule(network: Network, a: Value, b: Value) -> Value:
+    return quantized_product(network, a, b) or network.apply(matmul, a, b)
+
+
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype.name == "bfloat16":  # for which numpy has no product
-        return jd_matmul(a, b)
-    return a @ b
-
-
-def _transposed(x: Tensor) -> Tensor:
-    return np.swapaxes(x, -1, -2) if x.ndim > 1 else x
+    """numpy has no product of bfloat16."""
+    return a @ b if a.dtype.kind in "biuf" else jd_matmul(a, b)
 
 
 def _scaled(product: Tensor, c: Tensor, *, alpha: float, beta: float) -> Tensor:
@@ -41,8 +41,10 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     """Weights are transposed at load, so that only their packed copy stays."""
-    a, b = (network.apply(_transposed, x) if flag else x for x, flag in ((a, transA), (b, transB)))
-    return network.apply(_scaled, network.apply(matmul, a, b), c, alpha=alpha, beta=beta)
+    a, b = (network.apply(transpose_matrices, x) if flag else x for x, flag in ((a, transA), (b, transB)))
+    if alpha == beta == 1 and (product := quantized_product(network, a, b, c)):
+        return product
+    return network.apply(_scaled, matmul_rule(network, a, b), c, alpha=alpha, beta=beta)
 
 
 @rule("FusedMatMul", domain=MICROSOFT)

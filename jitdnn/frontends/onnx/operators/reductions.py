@@ -11,7 +11,8 @@ import numpy as np
 
 from ....api.network import softmax as _softmax
 from ...numpy.values import axes_of, axis_of
-from ..table import Function, Known, Tensor, operator
+from ..network import Network, Node, Value
+from ..table import Function, Known, Tensor, function_of, operator, rule
 from .common import along, cast, in_wide_floats, is_integer, on_axis, scalar_of, wide
 
 
@@ -28,10 +29,15 @@ def _floats(x: Tensor) -> Tensor:
     return cast(x, np.float64) if is_integer(x) else x
 
 
+def _shifted_sums(x: Tensor, axis: Any) -> tuple[Tensor, Tensor]:
+    """The maximum m, and log(sum(exp(x - m))). A 1 stays out of the sum, where it would swamp small terms."""
+    most = _extreme(True, x, axis=axis, keepdims=True)
+    rest = np.where(x == most, 0, np.exp(x - most)).sum(axis, keepdims=True)
+    return most, np.log1p(rest + (cast(x == most, x.dtype).sum(axis, keepdims=True) - 1))
+
+
 def _log_sum_exp(x: Tensor, axis: Any, keepdims: bool) -> Tensor:
-    most = _extreme(True, x := _floats(x), axis=axis, keepdims=True)
-    shift = np.where(np.isfinite(most), most, 0)
-    total = np.log(np.exp(x - shift).sum(axis, keepdims=True)) + shift
+    total = np.add(*_shifted_sums(_floats(x), axis))
     return total if keepdims else np.squeeze(total, axis)
 
 
@@ -60,6 +66,27 @@ for _name, _reduce in dict[str, Callable[..., Tensor]](
     LogSumExp=_log_sum_exp,
 ).items():
     operator(f"Reduce{_name}")(_reduction(_reduce))
+
+
+@rule("Log")
+def logarithm(network: Network, x: Value) -> Value:
+    """That of a sum of exponentials is computed as one, which keeps its small terms."""
+    total = x.maker if x.maker and x.maker.function is function_of("ReduceSum") else None
+    terms = total and total.inputs[0] and total.inputs[0].maker
+    if not (total and isinstance(terms, Node) and terms.function is function_of("Exp")):
+        return network.apply(_log, x)
+    node = Node(
+        network.label,
+        function_of("ReduceLogSumExp"),
+        [*terms.inputs, *total.inputs[1:]],
+        total.attributes,
+        like=[0],
+    )
+    return network.add(node, 1)[0]
+
+
+def _log(x: Tensor) -> Tensor:
+    return np.log(x)
 
 
 def _place_of(find: Callable[..., Tensor]) -> Function:
@@ -93,14 +120,14 @@ operator("CumProd")(_running(np.cumprod, 1))
 
 @operator("Softmax", since=13)
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return _softmax(x, axis)
+    return _softmax(wide(x), axis)
 
 
 @operator("LogSoftmax", since=13)
 @in_wide_floats
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    shifted = x - _extreme(True, x, axis=axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    most, logarithm = _shifted_sums(x, axis)
+    return x - most - logarithm
 
 
 @operator("Hardmax", since=13)

@@ -121,9 +121,11 @@ def pad(
     x: Tensor, pads: Known, value: Tensor = None, axes: Known = None, *, mode: str = "constant"
 ) -> Tensor:
     """Negative pads cut."""
-    widths, key, half = [(0, 0)] * x.ndim, [ALL] * x.ndim, len(pads) // 2
+    widths: list[tuple[int, ...]] = [(0, 0)] * x.ndim
+    key, half = [ALL] * x.ndim, len(pads) // 2
     for axis, before, after in zip(axes or range(x.ndim), pads[:half], pads[half:], strict=True):
-        widths[axis] = max(before, 0), max(after, 0)
+        lacking = min(x.shape[axis] + min(before, after), 0) if min(before, after) < 0 else 0
+        widths[axis] = tuple([each + lacking if each > 0 else 0 for each in (before, after)])
         key[axis] = slice(max(-before, 0), after if after < 0 else None)
     x = traced_like(x, value)[(*key, ...)]
     if not any(map(any, widths)):

@@ -1,14 +1,12 @@
-"""Convolutions and pooling."""
+"""The attributes that convolutions and pooling share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ....api import conv as convolutions
-from ....api.network import max_pool
-from ..table import Tensor, operator
-from .common import chosen, in_wide_floats
+from ..table import Tensor
+from .common import chosen
 
 
 class Window(NamedTuple):
@@ -59,35 +57,3 @@ def conv_options(
     x: Tensor, w: Tensor, group: int = 1, kernel_shape: object = None, **window: Any
 ) -> dict[str, Any]:
     return {"groups": group, **Window.of(x.shape[2:], w.shape[2:], **window).options}
-
-
-@operator("Conv")
-def conv(x: Tensor, w: Tensor, bias: Tensor = None, **attributes: Any) -> Tensor:
-    return convolutions.conv(x, w, bias=bias, **conv_options(x, w, **attributes))
-
-
-@operator("MaxPool")
-def maximum_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, **attributes: Any) -> Tensor:
-    window = Window.of(x.shape[2:], **attributes)
-    return max_pool(x, window.taps, stride=window.stride, padding=[a for a, _ in window.padding])
-
-
-def _spatial(x: Tensor) -> tuple[int, ...]:
-    return tuple(range(2, x.ndim))
-
-
-@operator("GlobalAveragePool")
-@in_wide_floats
-def global_average(x: Tensor) -> Tensor:
-    return x.mean(_spatial(x), keepdims=True)
-
-
-@operator("GlobalMaxPool")
-def global_maximum(x: Tensor) -> Tensor:
-    return x.max(_spatial(x), keepdims=True)
-
-
-@operator("GlobalLpPool")
-@in_wide_floats
-def global_norm(x: Tensor, *, p: int = 2) -> Tensor:
-    return (abs(x) ** p).sum(_spatial(x), keepdims=True) ** (1 / p)
