@@ -1,4 +1,4 @@
-"""softmax, layer_norm and pooling."""
+"""softmax, layer_norm, pooling and resize."""
 
 import json
 
@@ -64,6 +64,13 @@ def test_poolings_options(jitdnn, words, types):
     assert (outcome.status, outcome.err) == (0, ""), outcome.out
 
 
+@pytest.mark.parametrize("types", ["f32", "f64", "bf16", "u8", "u8:f32"])
+@pytest.mark.parametrize("flags", ["", "--mode linear", "--mode linear --align-corners --channels-last"])
+def test_resize(jitdnn, flags, types):
+    outcome = jitdnn(f"check resize {flags} --types {types} 2x3x9x20:14x33 1x5x40:7")
+    assert (outcome.status, outcome.err) == (0, ""), outcome.out
+
+
 @pytest.mark.parametrize(("types", "error"), [("f32", 1e-3), ("f64", 1e-9)])
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_small_error_is_a_mismatch(jitdnn, monkeypatch, name, types, error):
@@ -105,6 +112,9 @@ def test_bench(jitdnn, words, rival, operations):
         ("avg_pool ic3ih8kh2ph5", "padding"),
         ("avg_pool ic3ih8kh2dh1", "avg_pool has no dilation"),
         ("avg_pool mb9999ic9999id9999kd1", "too large"),
+        ("resize 1x1x4", "no new size"),
+        ("resize 1x1x4:8 --mode cubic", "mode"),
+        ("resize 1x1x4x4:999999", "too large"),
         ("softmax 999999x999999", "too large"),
     ],
 )

@@ -1,4 +1,4 @@
-"""`softmax`, the norms, attention and pooling. Their rival is the plain formula in numpy."""
+"""`softmax`, the norms, attention, pooling and `resize`. All but the last race the formula in numpy."""
 
 import math
 from abc import abstractmethod
@@ -152,3 +152,30 @@ class AvgPoolCase(MaxPoolCase, primitive="avg_pool"):
     own_flags = *MaxPoolCase.own_flags, _EXCLUDE_PAD
     error = Tolerance(relative=2**-22)
     reduction, outside = "mean", 0.0
+
+
+class ResizeCase(Case, primitive="resize"):
+    grammar = "A problem is the shape of x and the new size, as in 1x64x56x56:112x112."
+    default_batch = "1x64x56x56:112x112 --mode=linear 1x64x56x56:112x112 --channels-last 1x56x56x64:112x112"
+    own_flags = (
+        Flag("--mode NAME", "nearest or linear", default="nearest", note="{}"),
+        Flag("--align-corners", "keep the corner pixels' centres where they are"),
+        CHANNELS_LAST,
+    )
+
+    def read(self) -> None:
+        if ":" not in self.descriptor:
+            raise ValueError(f"{self.descriptor[:80]!r} has no new size. {self.grammar}")
+        shape, size = map(read_shape, self.descriptor.split(":", 1))
+        size *= len(shape) - 2 if len(size) == 1 and len(shape) > 2 else 1
+        self.operands, self.keywords["size"] = [Operand(shape, self.read_types(1)[0])], size
+        self.result = (shape[0], *size, shape[-1]) if self.settings.channels_last else shape[:2] + size
+
+    def tolerance(self, expected: Array, plan: jd.Plan) -> Tolerance:
+        """A blend errs by a few last places of the largest value, which may tip an integer's rounding."""
+        if self.settings.mode == "nearest":
+            return Tolerance()
+        error = (
+            8 * float(np.finfo(self.float_type).eps) * float(np.abs(expected.astype(float)).max(initial=1))
+        )
+        return Tolerance.last_place(expected.dtype, error, 0)
