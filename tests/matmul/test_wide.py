@@ -1,5 +1,6 @@
 """Products of int16, int32, int64 and complex operands, against numpy's."""
 
+import itertools
 import pickle
 from dataclasses import replace
 
@@ -148,3 +149,16 @@ def test_a_repeated_complex_call_skips_python(monkeypatch):
 def test_what_has_no_meaning_is_refused(dtype, options, error, message):
     with pytest.raises(error, match=message):
         jd.matmul(np.ones((2, 2), dtype), np.ones((2, 2), dtype), **options)
+
+
+def test_jit_multiplies_integers_on_the_tile(rng):
+    product = jd.jit(lambda a, b: a @ b + 1)
+    for types in [*itertools.pairwise(["int16", "int16", "int32", "uint32", "uint32"]), ("int64", "bool")]:
+        a, b = drawn(rng, (9, 30), types[0]), drawn(rng, (30, 17), types[1])
+        assert_same(product(a, b), a @ b + 1, (a @ b).dtype)
+        assert "matmul" in jd.plan(product, a, b).impl
+    weights, x = drawn(rng, (30, 17), "int16"), drawn(rng, (9, 30), "int16")
+    dense = jd.Matmul(b=weights)
+    assert_same(jd.jit(lambda x: dense(x) * 0.5)(x), x @ weights * 0.5)
+    with pytest.raises(TypeError, match="complex"):
+        jd.jit(lambda x: jd.matmul(x, np.ones((30, 2), "c8")))(x)
