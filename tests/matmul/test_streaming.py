@@ -13,7 +13,8 @@ from tests.memory import guarded, poisoned
 @pytest.fixture
 def short_pieces(monkeypatch, fresh_plans):
     """So that a problem small enough for Bochs has several."""
-    monkeypatch.setattr(pieces, "_LEAST_BYTES", 0)
+    for name in ("_LEAST_BYTES", "_LEAST_STREAM"):
+        monkeypatch.setattr(pieces, name, 0)
 
 
 def in_pieces(function, *operands, **options):

@@ -27,6 +27,7 @@ class MatmulCase(ProductCase, primitive="matmul"):
         --prepared
         8x8:8x8  1x768:768x3072  16x768:768x3072  128x768:768x3072  3136x64:64x256
     """
+    takes_wide_types = True
     own_flags = (
         Flag("--prepared", "the same as --constant b", sets=("constant", "b")),
         Flag("--constant a|b", "pack this operand once, with jd.Matmul", one_of("a", "b"), note="const {}"),

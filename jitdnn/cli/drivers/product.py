@@ -41,6 +41,7 @@ TRANSPOSE = Flag(
 class ProductCase(Case):
     library, bytes_per_result = "numpy", 40
     constant: str | None = None  # the parameter that the prepared twin is given
+    takes_wide_types = False
 
     def read_product(self, a: Shape, b: Shape, terms: int, columns: int) -> list[Operand]:
         """Operands whose sums of `terms` products are exact, and about 1 in size to suit activations."""
@@ -52,12 +53,13 @@ class ProductCase(Case):
         names = [short_name(dtype.name) for dtype in types + result]
         self.types = ":".join(names if result else dict.fromkeys(names))
 
-        if is_wide := any(type_of(dtype) in WIDE_TYPES for dtype in types):
+        if is_wide := self.takes_wide_types and any(type_of(dtype) in WIDE_TYPES for dtype in types):
             self.float_type = _working_type(*types, *result)
             self.rival_name = self.library
 
         steps = [op if isinstance(op, str) else op[0] for op in settings.post_ops]
-        stays_integer = types[0].kind in "iu" and settings.scale is None and set(steps) <= {*_KEEP_INTEGERS}
+        integers = sum(dtype.kind in "iu" for dtype in types)
+        stays_integer = integers == len(types) and settings.scale is None and set(steps) <= {*_KEEP_INTEGERS}
         if is_wide:
             stays_integer = self.float_type.kind == "i"
         self._is_exact = stays_integer or not (settings.bias or steps or settings.scale is not None)
@@ -78,9 +80,7 @@ class ProductCase(Case):
         growth = max(terms - 1, 0).bit_length()  # the bits that summing can add
         limits = [max((SIGNIFICAND_BITS[self.float_type.name] - growth) // 2, 1)]
         limits += [SIGNIFICAND_BITS.get(dtype.name, 8) for dtype in types]
-        if is_wide and any(
-            dtype.kind in "iu" for dtype in types
-        ):  # beside floats, whose sums must stay exact
+        if integers == 1 or (integers and is_wide):  # multiplied as floats, whose sums must stay exact
             return [
                 Operand(a, types[0], 1, integer_bits=min(limits)),
                 Operand(b, types[1], 1, integer_bits=min(limits)),

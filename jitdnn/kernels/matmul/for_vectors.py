@@ -103,7 +103,7 @@ def depth_multiple(unit: DotUnit, packing: Packing | None) -> int:
 def _candidates(problem: MatmulProblem, unit: DotUnit) -> Iterator[_Candidate]:
     """Every tile width and way of reading B that is worth a look."""
     shapes, b = [shape for shape in _shapes(problem, unit) if shape.unit.max_rows(shape.vectors)], problem.b
-    is_a_panel = problem.n <= _PANEL_COLUMNS and 0 < b.row_stride < _SLIM_STRIDE
+    is_a_panel = 2 < problem.n <= _PANEL_COLUMNS and 0 < b.row_stride < _SLIM_STRIDE
     if _is_slim(problem) and is_a_panel and (b.type.size >= 4 or unit.level.masks_bytes):
         # Its rows arrive while the tile works, where a copy would have to wait for them.
         shapes = [shape for shape in shapes if shape.in_place] or shapes

@@ -33,6 +33,7 @@ _MOST_PIECES = 64
 _MOST_SIDE = 128  # of a result that is too small to share out
 _MOST_ROWS = 8  # that multiply a large B faster than it arrives, so that threads want whole rows of it
 _LEAST_DEPTH = 256
+_LEAST_STREAM = 2048  # K values, where many rows or columns are each read along K
 _LEAST_BYTES = 256 << 10  # that a piece reads
 _READS_PER_SUM = 64  # elements of the operands, for each partial sum that is written and read back
 _GRAIN = 64  # of K: whole steps of any unit, and whole groups of any packing
@@ -46,6 +47,8 @@ def cuts(problem: MatmulProblem, sums: Type, target: Target, room: int) -> list[
         return []
     if max(m, n) <= _MOST_SIDE:
         least = _LEAST_BYTES // (m * a.type.size + n * b.type.size)
+        if m > _MOST_ROWS or not b.rows_are_dense:
+            least = max(least, _LEAST_STREAM)
     elif m <= _MOST_ROWS and b.rows_are_dense and not packing:
         least = target.l2 // (n * b.type.size)
     else:
