@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...isa.types import F32
 from ...ops.machine import UnsupportedIsaError
+from ..numpy.tracer import Tracer
+from ..numpy.values import lanes_of
 from .table import Function, signature_of
 
 if TYPE_CHECKING:
@@ -54,7 +57,7 @@ class Node:
                 and dtype != _SIZES
                 and getattr(results[place], "dtype", dtype) not in (dtype, _SIZES)
             ):
-                results[place] = results[place].astype(dtype)
+                results[place] = as_type(results[place], dtype)
         return results
 
 
@@ -117,6 +120,13 @@ class Network:
         node.outputs = [Value(None, node, is_data) for _ in range(outputs)]
         self.nodes.append(node)
         return node.outputs
+
+
+def as_type(x: Any, dtype: Any) -> Any:
+    """A traced float32 takes a half type unrounded, as what the tracer computes in one does."""
+    if isinstance(x, Tracer) and x.dtype == np.float32 and lanes_of(dtype) is F32:
+        return Tracer.new(x._view, dtype)
+    return x if x.dtype == dtype else x.astype(dtype)
 
 
 def plain(result: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....api.conv import conv as jd_conv
+from ....api.conv_gradients import conv_transpose
 from ..network import Network, Value
 from ..table import Tensor, operator, rule
 from .common import on_axis
@@ -38,8 +39,6 @@ def transposed_conv(
     **attributes: Any,
 ) -> Tensor:
     """Padding is cut from the whole result, and `output_padding` is added to its end."""
-    from ....api.conv_gradients import conv_transpose  # type: ignore
-
     lengths, window = x.shape[2:], Window.of(x.shape[2:], w.shape[2:], **attributes)
     extra, padding = output_padding or [0] * len(lengths), window.padding
     if output_shape or auto_pad.startswith("SAME"):

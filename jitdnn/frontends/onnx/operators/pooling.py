@@ -79,7 +79,7 @@ def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, *
     if max(window.dilation) == 1 and _is_narrow(window):
         options = {"ceil_mode": bool(ceil_mode), "count_include_pad": bool(count_include_pad)}
         return avg_pool(x, window.taps, stride=window.stride, padding=window.padding, **options)  # type: ignore[arg-type]
-    # Past the padding nothing counts, as in PyTorch. With dilation, which that lacks, the standard's tests differ.
+    # Past the padding nothing counts, as in PyTorch. With dilation, which that lacks, ONNX differs.
     beyond = count_include_pad * (max(window.dilation) > 1)
     counts = _windows(
         np.ones((1, 1, *x.shape[2:]), wide(x).dtype), window, ceil_mode, count_include_pad, beyond

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from ....api.matmul import matmul as jd_matmul
-from ..network import Network, Value
+from ....graph.nodes import Kind
+from ...numpy.tracer import Tracer
+from ..network import Network, Value, as_type
 from ..table import MICROSOFT, Tensor, operator, rule
 from .common import cast, transpose_matrices, wide
 from .integers import quantized_product
@@ -17,8 +19,13 @@ def matmul_rule(network: Network, a: Value, b: Value) -> Value:
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """numpy has no product of bfloat16."""
-    return a @ b if a.dtype.kind in "biuf" else jd_matmul(a, b)
+    if a.dtype == np.float16 and _is_computed(a) and _is_computed(b):  # as in attention, which wants float32
+        return as_type(wide(a) @ wide(b), a.dtype)
+    return a @ b if a.dtype.kind in "biuf" else jd_matmul(a, b)  # numpy has no product of bfloat16
+
+
+def _is_computed(x: Tensor) -> bool:
+    return isinstance(x, Tracer) and x._view.node.kind is not Kind.CONSTANT
 
 
 def _scaled(product: Tensor, c: Tensor, *, alpha: float, beta: float) -> Tensor:
