@@ -12,6 +12,7 @@ from ..kernels.pooling.problem import PoolProblem
 from ..kernels.target import ceil_div
 from ..reference import pooling
 from ..reference.cast import Array, cast, numpy_type
+from ..runtime.memory import SHARED_BYTES
 from .geometry import Pairs
 from .op import Context, Layout, Lowering, Op, Shape
 
@@ -75,6 +76,6 @@ class PoolOp(Op):
             x.strides,
             out.strides,
         )
-        launches, notes = plan_pooling(problem, context.target, context.threads)
+        launches, notes = plan_pooling(problem, context.target, context.threads, SHARED_BYTES)
         title = f"problem: {x.shape} to {out.shape}, window {self.taps}, stride {self.stride}"
         return Lowering(launches, lambda: [title, *notes])

@@ -1,4 +1,4 @@
-"""Windows that are swept an axis at a time."""
+"""Windows that are swept an axis at a time, and whole images that are cut into bands."""
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from jitdnn.kernels.pooling import planner
 from jitdnn.kernels.target import Target
 from jitdnn.ops.op import Context
 from tests.levels import on_levels
+from tests.memory import guarded, poisoned
 from tests.network.test_pooling import check_any_window, every_width
 from tests.network.test_rows import assert_close
 
@@ -67,3 +68,24 @@ def test_a_long_window_does_not_drift():
 def test_windows_that_barely_overlap_are_not_swept(taps, stride):
     plan = jd.plan(jd.max_pool, np.ones((1, 64, 56, 56), np.float32), taps, stride=stride, isa="avx2")
     assert "tap by tap" in plan.explain()
+
+
+@on_levels("avx2", "avx512")
+@both
+@pytest.mark.parametrize(
+    ("shape", "dtype", "used"),
+    [
+        ((2, 99, 101, 3), "f4", 3),
+        ((1, 30, 31, 200), "f2", 200),
+        ((3, 4999, 48), "u1", 48),
+        ((1, 999, 40), "f8", 33),
+    ],
+)
+def test_global_pooling_with_channels_last(isa, rng, function, shape, dtype, used):
+    x, axes = guarded(rng.uniform(0, 255, shape).astype(dtype))[..., -used:], tuple(range(1, len(shape) - 1))
+    expected = (np.max if function is jd.max_pool else np.mean)(x.astype(float), axes, keepdims=True)
+    options = {"channels_last": True, "isa": isa, "out": guarded(poisoned(expected.shape, np.float32))}
+    assert "in bands" in jd.plan(function, x, shape[1:-1], **options).explain()
+    alone = function(x, shape[1:-1], threads=1, **options).copy()
+    assert_close(alone, expected, floor=0)
+    np.testing.assert_array_equal(function(x, shape[1:-1], threads=3, **options), alone)

@@ -1,4 +1,4 @@
-"""Chooses between taking each window tap by tap, and sweeping. The number of threads has no say in that."""
+"""Chooses how to take the windows. That decides the order of a sum, so the threads have no say in it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from ..fused.code import FusedKernel
 from ..fused.formula import Access
 from ..spec import Launch
 from ..target import Target
+from .bands import choose_bands, plan_bands
 from .boxes import box_count, plan_boxes
 from .problem import PoolProblem
 from .sweeps import plan_sweeps
@@ -41,9 +42,14 @@ def _sweeps_pay(problem: PoolProblem, target: Target) -> bool:
     )
 
 
-def plan_pooling(problem: PoolProblem, target: Target, threads: int) -> tuple[list[Launch], list[str]]:
-    """And notes on the choice."""
+def plan_pooling(
+    problem: PoolProblem, target: Target, threads: int, shared_bytes: int
+) -> tuple[list[Launch], list[str]]:
+    """And notes on the choice. Its buffers are "x", "out" and "shared"."""
     ordered = _in_memory_order(problem)
+    if bands := choose_bands(ordered, target, shared_bytes):
+        note = f"windows: in bands of {bands.rows * bands.side_by_side} pixels"
+        return plan_bands(ordered, bands, target, threads), [note]
     if _sweeps_pay(ordered, target) and (tiling := choose_tiling(ordered, target, threads)):
         tile = "x".join(map(str, tiling.tile))
         return [plan_sweeps(ordered, tiling, target)], [f"windows: an axis at a time, in tiles of {tile}"]
