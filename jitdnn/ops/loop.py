@@ -26,10 +26,11 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     """np.broadcast_shapes takes fewer axes than an array may have."""
     if len(set(shapes)) == 1:
         return shapes[0]
-    axes = [set(lengths) - {1} for lengths in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    if any(len(lengths) > 1 for lengths in axes):
+    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+    axes = [[length for length in lengths if length != 1] or [1] for lengths in columns]
+    if any(lengths.count(lengths[0]) < len(lengths) for lengths in axes):
         raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-    return tuple(max(lengths, default=1) for lengths in reversed(axes))
+    return tuple(lengths[0] for lengths in reversed(axes))
 
 
 def axes_of(shape: Shape, layouts: Sequence[Layout]) -> list[Axis]:
