@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..isa.types import F16, F32, Type
+from ..kernels.attention.common import Edges
 from ..kernels.attention.planner import AttentionProblem, plan_few, plan_many
 from ..kernels.epilogue import Strides
 from ..kernels.nest import Axis
@@ -31,9 +32,8 @@ class AttentionOp(Op):
     is_causal: bool
     has_mask: bool
     has_lengths: bool
-    blind_gives_nan: bool = False  # a query that sees no key, as when softmax is written out; or else zeros
+    edges: Edges = Edges()  # noqa: RUF009
     precision: Precision = Precision()  # noqa: RUF009
-    fpmath: str = "strict"  # that of the program around it
 
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         q, k, v = shapes = [each.shape for each in inputs[:3]]
@@ -62,7 +62,7 @@ class AttentionOp(Op):
             length = min(max(int(counts[tuple(entry)]), 0), keys) if self.has_lengths else keys
             own_mask = masks[(*entry, head)] if self.has_mask else None
             result[(*entry, head)] = attention(
-                own_q, own_k, own_v, own_mask, length, float(scale), self.is_causal, self.blind_gives_nan
+                own_q, own_k, own_v, own_mask, length, float(scale), self.is_causal, *self.edges
             )
         return cast(result.reshape(shape), numpy_type(self.type))
 
@@ -115,14 +115,13 @@ class AttentionOp(Op):
             self.has_mask,
             self.has_lengths,
             self.is_causal,
-            self.blind_gives_nan,
+            self.edges,
         )
-        precision = self.precision if self.fpmath == "strict" else self.precision._replace(fpmath=self.fpmath)
         names = *self.operands, OUT, SHARED
         if problem.has_few_queries:
             launches, own_notes = plan_few(problem, context.threads, names, SHARED_BYTES)
         else:
-            unit = precision.unit(context.level, *multiplied)
+            unit = self.precision.unit(context.level, *multiplied)
             launches, own_notes = plan_many(problem, context.threads, names, unit)
 
         def notes() -> Iterator[str]:
@@ -131,7 +130,7 @@ class AttentionOp(Op):
             if self.is_causal:
                 yield "causal: keys that no query of a block sees are skipped"
             if not problem.has_few_queries:
-                yield from precision.passed_over(context.level, *multiplied)
+                yield from self.precision.passed_over(context.level, *multiplied)
                 if F32 in multiplied and F32 not in [each.type for each in inputs[:3]]:
                     yield "the softmax's weights count as a float32 operand, unless the result is as narrow"
             elif F32 not in multiplied:

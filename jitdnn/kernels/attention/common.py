@@ -25,13 +25,13 @@ from ...isa.assembler import Assembler
 from ...isa.dot import DotUnit, Fma
 from ...isa.levels import Level
 from ...isa.operands import Mem, Number, Vec
-from ...isa.types import F32, U8, Type
+from ...isa.types import F32, U8
 from ...isa.vector import Vectors
 from ..epilogue import Matrix
 from ..expr.emit import Sink, emit
 from ..expr.node import Expr, apply, equal, fma, read, select
-from ..nest import Cursors, Nest, Span, at_most, fork, product, step
-from ..stage import stage_rows
+from ..nest import Cursors, Nest, Span, at_most, each_part, fork, product, step
+from ..stage import stage_rows, transposes
 from ..target import CACHE_LINE, round_up
 
 Q, K, V, MASK, LENGTHS, SCALE, OUT, PIECES = range(8)
@@ -51,6 +51,14 @@ class AttentionTask(IntEnum):
     STRIDES = 6  # those of the matrices that are not compiled in
 
 
+class Edges(NamedTuple):
+    """Where attention that is written out may differ from the primitive."""
+
+    blind_gives_nan: bool = False  # a query that sees no key; or else zeros
+    drops_nan: bool = False  # a query whose softmax is NaN has weights of 0
+    hidden_score: float = -math.inf  # what a boolean mask puts in place of a score
+
+
 class AttentionSpec(NamedTuple):
     level: Level
     rank: int
@@ -63,7 +71,7 @@ class AttentionSpec(NamedTuple):
     value_width: int
     has_lengths: bool
     is_causal: bool
-    blind_gives_nan: bool
+    edges: Edges
     block: int  # of keys
 
 
@@ -75,8 +83,10 @@ class Attention(ABC):
         self.asm = Assembler(spec.level, f"attention_{spec.level.name}_{spec.k.type}_{name}")
         self.vec, self.nest = Vectors(self.asm, F32), Nest(self.asm, self.buffers, spec.rank)
         self._scratch_bytes = 0
+        self.mask_type = spec.mask.type if spec.mask and spec.mask.type.size > 1 else U8
+        self.is_additive = self.mask_type is not U8
         # Scores are in powers of two from the start, unless a mask's lowest float would then overflow.
-        self.is_additive = spec.mask is not None and spec.mask.type.size > 1
+        self.is_base_e = self.is_additive or spec.edges.hidden_score > -math.inf
         self.staged = self.reserve(spec.block * self.pitch(max(spec.width, spec.value_width)))
 
     def reserve(self, size: int) -> Mem:
@@ -93,16 +103,22 @@ class Attention(ABC):
     def masked(self, score: Expr) -> Expr:
         if not self.spec.mask:
             return score
-        mask = read("mask", F32)
-        return score + mask if self.is_additive else select(equal(mask, 0), -math.inf, score)
+        mask, hidden = read("mask", F32), self.spec.edges.hidden_score
+        return score + mask if self.is_additive else select(equal(mask, 0), hidden, score)
 
     def weight(self, score: Expr, most: Expr) -> Expr:
-        exponent = (score - most) * _LOG2_E if self.is_additive else score - most
+        exponent = (score - most) * _LOG2_E if self.is_base_e else score - most
         return apply("normal_exp2", select(exponent < _LEAST_EXPONENT, -math.inf, exponent))
+
+    def for_values(self, weight: Expr) -> Expr:
+        """A NaN that is to be dropped goes into the sum alone, so only a value can make O NaN."""
+        return apply("max", weight, 0) if self.spec.edges.drops_nan else weight
 
     def inverse(self, total: Expr) -> Expr:
         """The sum is 0 for a query that sees no key."""
-        return 1 / total if self.spec.blind_gives_nan else select(equal(total, 0), 0, 1 / total)
+        if self.spec.edges.drops_nan:
+            return select(total > 0, 1 / total, 0)
+        return 1 / total if self.spec.edges.blind_gives_nan else select(equal(total, 0), 0, 1 / total)
 
     def weigh(self, place: Mem, largest: Vec, running: Vec) -> None:
         """Turns one vector of scores into weights, and adds those to their sum."""
@@ -110,7 +126,7 @@ class Attention(ABC):
         weight = self.weight(read("score", F32), most)
         results: list[tuple[Expr, Sink]] = [
             (total + weight, running),
-            (weight, partial(self.asm.vmovups, place)),
+            (self.for_values(weight), partial(self.asm.vmovups, place)),
         ]
         emit(self.asm, results, lambda _: place, {total: running}, {most: largest})
 
@@ -120,7 +136,7 @@ class Attention(ABC):
             read(name, F32) for name in ("most", "total", "old most", "old total")
         )
         decay, places = self.weight(old_most, most), {old_most: most_at, old_total: total_at}
-        stores = [(fma(old_total, decay, total), total_at), (decay, decay_at)]
+        stores = [(fma(old_total, decay, total), total_at), (self.for_values(decay), decay_at)]
         results = [(value, partial(self.asm.vmovups, place)) for value, place in stores]
         emit(self.asm, results, places.__getitem__, {total: running}, {most: largest})
         self.asm.vmovups(most_at, largest)
@@ -128,15 +144,13 @@ class Attention(ABC):
     # Operands
 
     def load_mask(self, source: Mem, count: int | Count, stride: Number) -> Vec | Mem:
-        assert self.spec.mask
-        stored: Type = self.spec.mask.type if self.is_additive else U8
-        return convert.operand(self.vec, source, stored, count, stride)
+        return convert.operand(self.vec, source, self.mask_type, count, stride)
 
     def scale(self, at: Cursors) -> Vec:
         with self.asm.scope():
             address = self.asm.gpr(at[SCALE]) + 0
         convert.load(self.vec, factor := self.vec.new(), address, F32, 1, 0)
-        if not self.is_additive:
+        if not self.is_base_e:
             self.vec.mul(factor, factor, _LOG2_E)
         return factor
 
@@ -152,13 +166,22 @@ class Attention(ABC):
         self, matrix: Matrix, source: Mem, rows: Mem, width: int, in_place: bool
     ) -> tuple[Matrix, Mem]:
         """A block of keys or values as the tile can read it, and a new slot with its address."""
-        asm = self.asm
-        if in_place and matrix.rows_are_dense:
+        asm, element, pitch = self.asm, self.unit.a_type, self.pitch(width)
+        if in_place:
             return matrix, asm.slot(source)
-        stage_rows(asm, self.unit, self.staged, self.pitch(width), source, matrix, rows, Span(asm, width))
-        return Matrix(element := self.unit.a_type, self.pitch(width), element.size), self.nest.in_scratch(
-            self.staged.displacement
-        )
+        with asm.scope():
+            if transposes(matrix):
+                source, target = asm.slot(source), asm.pointer(self.staged)
+
+                def stage(count: int | Count) -> None:
+                    assert isinstance(count, int)
+                    stage_rows(asm, self.unit, target + 0, pitch, source, matrix, count, Span(asm, width))
+                    step(asm, (source, target), (count * matrix.row_stride, count * pitch))
+
+                each_part(asm, rows, [self.vec.lanes, 1], stage)
+            else:
+                stage_rows(asm, self.unit, self.staged, pitch, source, matrix, rows, Span(asm, width))
+        return Matrix(element, pitch, element.size), self.nest.in_scratch(self.staged.displacement)
 
     # Keys
 

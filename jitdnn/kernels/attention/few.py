@@ -100,11 +100,11 @@ class FewQueries(Attention):
     def block(self, at: Cursors, keys: Mem, visible: Mem) -> None:
         asm, spec = self.asm, self.spec
         with asm.scope():
-            self._score(*self.readable(spec.k, at[K], keys, spec.width, True), at[V], keys)
+            self._score(*self.readable(spec.k, at[K], keys, spec.width, spec.k.rows_are_dense), at[V], keys)
         with asm.scope():
             self._weigh(at[MASK], keys, visible)
         with asm.scope():
-            self._mix(*self.readable(spec.v, at[V], keys, spec.value_width, True), keys)
+            self._mix(*self.readable(spec.v, at[V], keys, spec.value_width, spec.v.rows_are_dense), keys)
 
     def _score(self, k: Matrix, source: Mem, values: Mem, keys: Mem) -> None:
         """Meanwhile it fetches the next keys, and these keys' values."""
@@ -119,6 +119,8 @@ class FewQueries(Attention):
                     (k, source, spec.width, _KEYS_AHEAD),
                     (spec.v, values, spec.value_width, 0),
                 ):
+                    if not matrix.rows_are_dense:
+                        continue
                     asm.advance(pointer := asm.gpr(first), ahead * matrix.row_stride)
                     for _ in range(count):
                         for line in range(0, width * matrix.type.size, CACHE_LINE):

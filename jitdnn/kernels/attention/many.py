@@ -31,6 +31,11 @@ HEIGHT = 6
 _SPARE_ROWS = 32  # that a whole square or tile may reach
 
 
+def _suits_the_tile(matrix: Matrix) -> bool:
+    """It takes A an element at a time, and only one of the strides may be unknown to the code."""
+    return matrix.type is F32 and (matrix.rows_are_dense or matrix.columns_are_dense)
+
+
 class ManyQueriesKernel(NamedTuple):
     spec: AttentionSpec
     vectors: int  # of queries, in a block
@@ -77,7 +82,7 @@ class ManyQueries(Attention):
         first_row: Mem,
         matrix: Matrix,
         inner: Mem,
-        width: int,
+        width: int | Mem,
         move: Callable[..., None],
         per_lane: int = 1,
     ) -> None:
@@ -98,12 +103,12 @@ class ManyQueries(Attention):
                             asm.advance(pointer, matrix.row_stride)
                     asm.place(done)
 
-                side = lanes * per_lane
-                for count, times in ((side, width // side), (width % side, 1)):
-                    if count and times:
-                        with asm.loop(times):
-                            move(rows(), place, count)
-                            step(asm, (column, place), (side * matrix.column_stride, lanes * self.row_bytes))
+                def one_square(columns: int | Count) -> None:
+                    with asm.scope():
+                        move(rows(), place, columns)
+                    step(asm, (column, place), (side * matrix.column_stride, lanes * self.row_bytes))
+
+                Span(asm, width).walk(side := lanes * per_lane, one_square)
                 step(asm, (row, square, left), (lanes * matrix.row_stride, self.vec.bytes, -lanes))
 
     def load_queries(self, at: Cursors) -> None:
@@ -185,7 +190,7 @@ class ManyQueries(Attention):
         return tile
 
     def score(self, at: Cursors, keys: Mem) -> None:
-        k, source = self.readable(self.spec.k, at[K], keys, self.spec.width, self.spec.k.type is F32)
+        k, source = self.readable(self.spec.k, at[K], keys, self.spec.width, _suits_the_tile(self.spec.k))
         asm, target = self.asm, self.nest.in_scratch(self.scores.displacement)
 
         def tile(rows: int | Count) -> None:
@@ -226,7 +231,19 @@ class ManyQueries(Attention):
         def load(node: Expr) -> Vec | Mem:
             return self.load_mask(column + 0, count, mask.row_stride) if node.value == "mask" else place + 0
 
+        def apply_square(rows: Iterator[Mem], square: Gpr, columns: int | Count) -> None:
+            values = [self.vec.new(0) for _ in range(lanes)]
+            for row, value in zip(rows, values, strict=True):
+                convert.load(self.vec, value, row, self.mask_type, columns, mask.column_stride)
+            for index, value in enumerate(interleave(asm, values, 4)):
+                own = square + index * self.row_bytes
+                results = [(self.masked(read(0, F32)), partial(asm.vmovups, own))]
+                emit(asm, results, {read(0, F32): own}.__getitem__, lent={read("mask", F32): value})
+
         asm.comment("the mask")
+        if mask.rows_are_dense and mask.row_stride != 0:
+            self.each_square(source, mask, self.scores, keys, apply_square)
+            return
         with asm.scope():
             left, row, scores = asm.slot(self.rows), asm.gpr(source), asm.pointer(self.scores)
             with asm.while_(left, "g", 0):
@@ -260,7 +277,7 @@ class ManyQueries(Attention):
 
     def mix(self, at: Cursors, keys: Mem) -> None:
         asm, vec, width = self.asm, self.vec, self.spec.value_width
-        v, source = self.readable(self.spec.v, at[V], keys, width, self.spec.v.type is F32)
+        v, source = self.readable(self.spec.v, at[V], keys, width, _suits_the_tile(self.spec.v))
         target, tiles = self.nest.in_scratch(self.outputs.displacement), -(-width // HEIGHT)
         short, taller = divmod(width, tiles)
         asm.comment("the values")
@@ -277,4 +294,4 @@ class ManyQueries(Attention):
                             for row, sums in enumerate(tile.hand_over()):
                                 vec.accumulate(sums[index], decay, pointer + (row * self.row_bytes + offset))
                     tile.store(pointer, self.row_bytes)
-                    step(asm, (source, target), (4 * rows, rows * self.row_bytes))
+                    step(asm, (source, target), (rows * v.column_stride, rows * self.row_bytes))

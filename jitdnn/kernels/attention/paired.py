@@ -89,7 +89,7 @@ class _Paired(ManyQueries):
     def score(self, at: Cursors, keys: Mem) -> None:
         """A tile register has no mask, so AMX reads a copy, whose spare rows give scores that go unused."""
         asm, spec, target = self.asm, self.spec, self.nest.in_scratch(self.scores.displacement)
-        in_place = spec.k.type is self.unit.a_type and not self.is_amx
+        in_place = spec.k.type is self.unit.a_type and spec.k.rows_are_dense and not self.is_amx
         k, source = self.readable(spec.k, at[K], keys, spec.width, in_place)
 
         def tile(rows: int | Count) -> None:
@@ -130,8 +130,11 @@ class _Paired(ManyQueries):
         asm, most, total = self.asm, read("most", F32), read("total", F32)
         even, odd = (self.weight(read(row, F32), most) for row in (0, self.row_bytes))
 
+        if self.unit.b_type is F16 and not self.unit.run:  # sums in float16 would overflow
+            even, odd = even * _HEADROOM, odd * _HEADROOM
+        added, even, odd = (total + (even + odd), running), self.for_values(even), self.for_values(odd)
+
         def write(*results: tuple[Expr, Sink]) -> None:
-            added = total + (even + odd), running
             emit(
                 asm,
                 [added, *results],
@@ -144,8 +147,6 @@ class _Paired(ManyQueries):
             low, high = (each.bitcast(U32) + _HALF_A_PLACE for each in (even, odd))
             write((low >> 16 | high & HIGH_WORD, partial(asm.vmovups, target)))
             return
-        if not self.unit.run:  # sums in float16 would overflow
-            even, odd = even * _HEADROOM, odd * _HEADROOM
         write((even, first := self.vec.new()), (odd, second := self.vec.new()))
         halves = [convert.narrow(self.vec, each, F16).sized(self.vec.bytes) for each in (first, second)]
         asm.vpermi2w(pairs := self.vec.new(asm.constant(_ALTERNATE_WORDS)), *halves)

@@ -161,7 +161,7 @@ class _Pieces(FewQueries):
                 broadcast(asm, value, record + self.most_at, 4)
                 emit(
                     asm,
-                    [(self.weight(own, largest), weight)],
+                    [(self.for_values(self.weight(own, largest)), weight)],
                     lambda _: row + 0,
                     lent={own: value, largest: most},
                 )

@@ -16,7 +16,7 @@ from ..nest import Axis, own_word, task_record
 from ..partition import Box, partition
 from ..spec import KernelSpec, Launch, Shares
 from ..target import ceil_div
-from .common import MASK, OUT, PIECES, AttentionSpec, AttentionTask, K, Q, V
+from .common import MASK, OUT, PIECES, AttentionSpec, AttentionTask, Edges, K, Q, V
 from .few import FewQueriesKernel
 from .many import ManyQueriesKernel
 from .paired import PairedKernel
@@ -41,7 +41,7 @@ class AttentionProblem(NamedTuple):
     has_mask: bool
     has_lengths: bool
     is_causal: bool
-    blind_gives_nan: bool
+    edges: Edges
 
     @property
     def heads(self) -> int:
@@ -84,7 +84,7 @@ class _Tasks:
             problem.value_width,
             problem.has_lengths,
             problem.is_causal,
-            problem.blind_gives_nan,
+            problem.edges,
             block,
         )
         self.sides = [*(axis.length for axis in problem.axes), ceil_div(problem.queries, rows)]
