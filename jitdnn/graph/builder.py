@@ -15,6 +15,7 @@ from ..ops.op import Op, Shape
 from ..ops.run import Constant
 from ..reference.cast import Array, type_of
 from .nodes import Graph, Kind, Node, Source
+from .sizes import is_symbolic
 from .views import View, dense_strides
 
 _NEUTRAL = {"add": 0, "mul": 1, "maximum": -math.inf, "minimum": math.inf}
@@ -52,6 +53,14 @@ class Builder:
                 pattern = int.from_bytes(key[1], "little")
                 self._immediates[view.node] = bits(pattern, type_of(value.dtype))
         return self._scalars[key]
+
+    def counting(self, start: int, shape: Shape = (), step: int = 0) -> View:
+        """Integers from `start`, which may be a `Size`, along one axis at most."""
+        view = self.add(Kind.POSITION, S64, shape)
+        return self.copy(view.with_axes([(length, step) for length in shape], start))
+
+    def number(self, value: int) -> View:
+        return self.counting(value) if is_symbolic([value]) else self.scalar(np.array(value, np.int64))
 
     def fill(self, value: Expr, shape: Shape) -> View:
         return self.add(Kind.MAP, value.type, shape, detail=value)
@@ -130,7 +139,7 @@ class Builder:
 
     def offsets(self, indices: View, length: int, stride: int, fail: Callable[[], NoReturn]) -> View:
         """Of places along an axis, which count from its end if negative. One outside it calls `fail`."""
-        count, step = (self.scalar(np.array(each, np.int64)) for each in (length, stride))
+        count, step = self.number(length), self.number(stride)
 
         def from_start(index: Expr, end: Expr) -> Expr:
             wide = index.convert(S64)

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
 from types import SimpleNamespace
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ..isa.levels import REFERENCE
 from ..ops import run
 from ..ops.machine import machine
-from ..ops.op import SHARED, Layout, Op
-from ..ops.plan import LONG_CALL_CYCLES
+from ..ops.op import SHARED, Layout, Op, Shape
+from ..ops.plan import LONG_CALL_CYCLES, Plan
 from ..reference.cast import Array, numpy_type
 from ..runtime import log
 from ..runtime.memory import ARENA_AT, ARENA_BYTES, aligned_empty, own_scratch
 from ..runtime.native import address_of
-from ..runtime.pool import SHARED_BUFFER, Check, Job, Step, pool
+from ..runtime.pool import SHARED_BUFFER, Check, Encoded, Job, Linked, pool
 from ..runtime.program_entry import FIRST_ARGUMENT
 from .nodes import Kind, Node
-from .program import PART_CYCLES, Planned, Program
+from .program import PART_CYCLES, Planned, Problem, Program
+from .sizes import as_now
 from .views import View
 
 _NOWHERE = np.zeros((), np.uint8)
+_NativeSteps = list[tuple[Linked | Check, float, bool]]  # with the last two fields of a `_Turn`
 
 
 def _array_at(memory: Array, offset: int, layout: Layout) -> Array:
@@ -39,16 +45,77 @@ def _array_at(memory: Array, offset: int, layout: Layout) -> Array:
     )
 
 
+class Sized(NamedTuple):
+    """All of a program that its sizes decide."""
+
+    work: tuple[Problem | Callable[[], NoReturn], ...]  # each just once, however many layers repeat it
+    places: tuple[tuple[int, ...], ...]  # for each step, the two words of each of its buffers
+    arena_bytes: int
+    shapes: tuple[Shape, ...]  # of the results
+
+
+class _Turn(NamedTuple):
+    """A launch. A long one has more shares than threads, and takes several turns."""
+
+    encoded: Encoded
+    pick: Callable[[Sequence[int]], Sequence[int]]  # its buffers' words, from those of its step
+    cycles: float
+    may_start_a_part: bool
+
+
+def _turns(plan: Plan, threads: int) -> list[_Turn]:
+    # A signal's handler, between two parts, might overwrite the shared buffer.
+    turns, names, is_sharing = [], (*plan._names, SHARED), False
+    for kernel, (_, shares, buffers, cycles) in zip(plan._kernels, plan._launches, strict=True):
+        pick = itemgetter(*[word for at in map(names.index, buffers) for word in (2 * at, 2 * at + 1)])
+        for first in range(0, len(shares), threads):
+            if any(own := shares[first : first + threads]):
+                encoded = Encoded(kernel.executable, own, len(buffers))
+                turns.append(_Turn(encoded, pick, cycles / len(shares), not is_sharing))
+                is_sharing |= SHARED in buffers
+    return turns
+
+
 class Executor:
     """Making one packs the program's weights, so its level must run here."""
 
     def __init__(self, program: Program, inputs: int) -> None:
         machine().require(program.context.level)
-        self.program, self._inputs = program, inputs
+        self.program, self._inputs, steps = program, inputs, program.steps
         self._constants = {node: self._values(node) for node in program.constants}
-        self._results = [(view.shape, numpy_type(view.type)) for view in program.results]
-        self.is_long = False
-        self.jobs = list(map(Job, self._parts())) if self.is_native else []
+        self._types = [numpy_type(view.type) for view in program.results]
+        work: list[Any] = [each.problem or each.step.op for each in steps]
+        plans = dict(zip(work, [each.plan for each in steps], strict=True))
+        numbers = {each: number for number, each in enumerate(plans)}
+        self._numbers, self._plans = [numbers[each] for each in work], list(plans.values())
+        places = [(*chain(*map(self._native_place, each.views)), *SHARED_BUFFER) for each in steps]
+        shapes = [view.shape for view in program.results]
+        self.sized = Sized(tuple(plans), tuple(places), program.arena_bytes, tuple(shapes))
+        self._link(as_now(self.sized) if program.has_sizes else self.sized, self._plans)
+
+    def resized(self, sized: Sized) -> Executor | None:
+        """The same program for other sizes. None if they want their operands packed in another way."""
+        plans = [each.plan() if type(each) is Problem else None for each in sized.work]
+        if [each and each._packers for each in plans] != [each and each._packers for each in self._plans]:
+            return None
+        other = copy.copy(self)
+        other._link(sized, plans)
+        return other
+
+    def _link(self, sized: Sized, plans: Sequence[Plan | None]) -> None:
+        self._results, self._arena_bytes = (
+            list(zip(sized.shapes, self._types, strict=True)),
+            sized.arena_bytes,
+        )
+        self.is_long, parts, cycles = False, [list[Linked | Check]()], 0.0
+        for steps in self._native_steps(sized, plans) if self.is_native else ():
+            for step, own_cycles, may_start_a_part in steps:
+                if cycles > PART_CYCLES and may_start_a_part:
+                    parts, cycles = [*parts, []], 0
+                parts[-1].append(step)
+                cycles += own_cycles
+                self.is_long |= cycles > LONG_CALL_CYCLES
+        self.jobs = list(map(Job, parts)) if self.is_native else []
 
     @property
     def is_native(self) -> bool:
@@ -57,7 +124,7 @@ class Executor:
     @property
     def uses_threads_arena(self) -> bool:
         """Between the parts of a long program, a signal's handler might call another."""
-        return len(self.jobs) == 1 and self.program.arena_bytes <= ARENA_BYTES
+        return len(self.jobs) == 1 and self._arena_bytes <= ARENA_BYTES
 
     def _values(self, node: Node) -> Array:
         weights, packer = self.program.packed.get(node, (node, None))
@@ -70,7 +137,7 @@ class Executor:
         return [np.empty(*each) for each in self._results]
 
     def _new_arena(self) -> Array:
-        return aligned_empty((self.program.arena_bytes,), np.dtype(np.uint8))
+        return aligned_empty((self._arena_bytes,), np.dtype(np.uint8))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         results = self.new_results()
@@ -102,41 +169,22 @@ class Executor:
         index, offset = self._place(view)
         return index, offset + (address_of(self._constants[view.node]) if view.node in self._constants else 0)
 
-    def _native_steps(self, planned: Planned) -> Iterator[tuple[Step | Check, float]]:
-        """With their cycles. A long launch has more shares than threads, and takes several turns."""
-        places, op, plan = list(map(self._native_place, planned.views)), planned.step.op, planned.plan
-        if not isinstance(op, Op):
-            yield Check(op, places[0]), 0
-            return
-        assert plan
-        threads, named = self.program.context.threads, dict(zip(plan._names, places, strict=True))
-        named[SHARED] = SHARED_BUFFER
-        for kernel, (_, shares, names, cycles) in zip(plan._kernels, plan._launches, strict=True):
-            for first in range(0, len(shares), threads):
-                own = shares[first : first + threads]
-                yield Step(kernel.executable, own, [named[name] for name in names]), cycles / len(shares)
+    def _native_steps(self, sized: Sized, plans: Sequence[Plan | None]) -> list[_NativeSteps]:
+        turns = [_turns(plan, self.program.context.threads) if plan else None for plan in plans]
+        steps: list[_NativeSteps] = []
+        for number, places in zip(self._numbers, sized.places, strict=True):
+            if (own := turns[number]) is None:
+                steps.append([(Check(sized.work[number], places[:2]), 0, True)])  # type: ignore[arg-type]
+            else:
+                steps.append([(Linked(each.encoded, [*each.pick(places)]), *each[2:]) for each in own])
+        return steps
 
-    def _parts(self) -> Iterator[list[Step | Check]]:
-        part, cycles = list[Step | Check](), 0.0
-        for planned in self.program.steps:
-            is_sharing = False  # and a signal's handler, between two parts, might overwrite that memory
-            for step, own_cycles in self._native_steps(planned):
-                if cycles > PART_CYCLES and not is_sharing:
-                    yield part
-                    part, cycles = [], 0
-                part.append(step)
-                is_sharing |= isinstance(step, Step) and SHARED_BUFFER in step.buffers
-                cycles += own_cycles
-                self.is_long |= cycles > LONG_CALL_CYCLES
-        yield part
-
-    def each_job(self, inputs: Sequence[Array]) -> Iterator[tuple[list[Step | Check], list[int], bool]]:
+    def each_job(self, inputs: Sequence[Array]) -> Iterator[tuple[list[Linked | Check], list[int], bool]]:
         """For each step: its native form, the call's addresses, and whether it overwrites what it reads."""
         arrays = [self._new_arena(), *inputs, *self.new_results()]
-        for planned in self.program.steps:
+        for planned, own in zip(self.program.steps, self._native_steps(self.sized, self._plans), strict=True):
             reads, writes = ({*map(self._native_place, views)} for views in planned.step[1:3])
-            steps = [step for step, _ in self._native_steps(planned)]
-            yield steps, [0, *map(address_of, arrays)], not reads.isdisjoint(writes)
+            yield [step for step, *_ in own], [0, *map(address_of, arrays)], not reads.isdisjoint(writes)
 
     def _run_step(self, planned: Planned, bases: Sequence[Array]) -> None:
         op, is_reference, arrays, wholes = planned.step.op, self.program.context.level is REFERENCE, [], []

@@ -27,7 +27,7 @@ from ..ops.quantized import QuantizedOp
 from ..reference.cast import Array
 from ..runtime.memory import aligned_zeros
 from ..runtime.native import address_of
-from ..runtime.pool import Check, Job, Step, pool
+from ..runtime.pool import Check, Job, Linked, Step, pool
 from .executor import Executor
 from .nodes import Kind
 from .program import Planned, Program
@@ -172,7 +172,7 @@ class ProgramPlan(Plan):
 _peak = cache(measure_peak)
 
 
-def _seconds(steps: Sequence[Step | Check], addresses: Sequence[int]) -> float:
+def _seconds(steps: Sequence[Step | Linked | Check], addresses: Sequence[int]) -> float:
     job, start = Job(steps), time.perf_counter()
     pool().run(job, addresses)
     return time.perf_counter() - start

@@ -11,7 +11,7 @@ from ..kernels.fused.formula import SCALAR, Shifted
 from ..ops.fused import FusedOp
 from ..ops.op import Shape
 from .nodes import Kind, Node
-from .passes.constants import values_of
+from .passes.constants import is_known, values_of
 from .steps import Step
 from .views import View
 
@@ -142,7 +142,7 @@ class _Writer:
 
     def _read(self, view: View, offsets: int | None = None) -> Expr:
         node, stored = view.node, U8 if view.type is BOOL else view.type
-        if node.kind is Kind.CONSTANT and offsets is None and not any(view.strides):
+        if offsets is None and not any(view.strides) and is_known(view.with_axes(())):
             if (node, view.offset) not in self._scalar_reads:
                 self._scalar_reads[node, view.offset] = read((SCALAR, len(self.scalars)), stored)
                 self.scalars.append(values_of(view.with_axes(())).tobytes())

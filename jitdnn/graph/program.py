@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from ..isa.types import U8
 from ..kernels.expr.node import constant
 from ..ops.fused import FusedOp
-from ..ops.op import Context, Op, Packer
+from ..ops.op import Context, Layout, Op, Packer
 from ..ops.plan import Plan, plan_for
 from ..ops.run import PackOp
 from .nodes import Graph, Kind, Node
 from .passes.arena import plan_arena
+from .passes.constants import is_known
 from .pipeline import steps_of
+from .sizes import Symbols, as_now
 from .steps import Step
 from .views import View
 
@@ -23,22 +26,46 @@ PART_CYCLES = 300_000_000
 _MOST_SHARES = 4096
 
 
+class Problem(NamedTuple):
+    """All that a step's plan depends on."""
+
+    op: Op
+    inputs: tuple[Layout, ...]
+    out: Layout
+    context: Context
+
+    def plan(self) -> Plan:
+        plan, threads = plan_for(*self), self.context.threads
+        if (parts := math.ceil(plan._cycles / threads / PART_CYCLES)) > 1:
+            plan = plan_for(*self[:3], self.context._replace(threads=min(parts * threads, _MOST_SHARES)))
+        return plan
+
+
 class Planned(NamedTuple):
     step: Step
-    plan: Plan | None  # a check has none
+    problem: Problem | None  # a check has neither
+    plan: Plan | None
 
     @property
     def views(self) -> tuple[View, ...]:
         return self.step.reads + self.step.writes
 
 
+def _is_a_whole_constant(view: View) -> bool:
+    return is_known(view) and view == View.of(view.node)
+
+
 class Program:
-    def __init__(self, graph: Graph, context: Context, skipped: Collection[str] = ()) -> None:
+    def __init__(
+        self, graph: Graph, context: Context, skipped: Collection[str] = (), symbols: Symbols | None = None
+    ) -> None:
         # Later traces must find these as they were first met, even if a pass replaces them.
         self._originals = [node.detail for node in graph.nodes if node.kind is Kind.CONSTANT]
-        steps = steps_of(graph, skipped)
+        with symbols.in_passes() if symbols else nullcontext():
+            steps = steps_of(graph, skipped)
         self.context, self.memories, self.results = context, graph.memories(), graph.results
         self.packed: dict[Node, tuple[Node, Packer]] = {}  # for each packed copy, the constant and its packer
+        self.has_sizes, self._plans = bool(symbols), dict[Problem, Plan]()
         self.steps = [planned for step in steps for planned in self._planned(step)]
         used = {self.memories.setdefault(view.node, view.node) for each in self.steps for view in each.views}
         self.constants = [node for node in used if node.kind is Kind.CONSTANT]
@@ -53,31 +80,25 @@ class Program:
         targets = {self.memories[view.node] for each in self.steps for view in each.step.writes}
         self.written = sorted(node.detail for node in targets if node.kind is Kind.INPUT)  # by their numbers
 
-    def _plan(self, step: Step) -> Plan:
-        op, threads = step.op, self.context.threads
+    def _problem(self, step: Step) -> Problem:
+        op = step.op
         assert isinstance(op, Op)
         named = zip(op.operands, step.reads, strict=False)
-        constants = [
-            name for name, view in named if view.node.kind is Kind.CONSTANT and view == View.of(view.node)
-        ]
+        constants = tuple([name for name, view in named if _is_a_whole_constant(view)])
         *inputs, out = [view.layout for view in step.reads + step.writes]
-        context = self.context._replace(constants=tuple(constants))
-        plan = plan_for(op, tuple(inputs), out, context)
-        if (parts := math.ceil(sum([each.cycles for each in plan._launches]) / threads / PART_CYCLES)) > 1:
-            plan = plan_for(
-                op, tuple(inputs), out, context._replace(threads=min(parts * threads, _MOST_SHARES))
-            )
-        return plan
+        return Problem(op, tuple(inputs), out, self.context._replace(constants=constants))
 
     def _planned(self, step: Step) -> Iterator[Planned]:
         """With the steps that pack its operands, unless they are constants."""
         if not isinstance(step.op, Op):
-            yield Planned(step, None)
+            yield Planned(step, None, None)
             return
-        plan, reads = self._plan(step), list(step.reads)
+        problem, reads = self._problem(step), list(step.reads)
+        if (plan := self._plans.get(problem)) is None:
+            plan = self._plans[problem] = (as_now(problem) if self.has_sizes else problem).plan()
         for name, packer in plan._packers.items():
             source = reads[at := plan._names.index(name)]
-            is_constant = source.node.kind is Kind.CONSTANT and source == View.of(source.node)
+            is_constant = _is_a_whole_constant(source)
             reads[at] = copy = View.of(
                 Node(Kind.CONSTANT if is_constant else Kind.EMPTY, U8, (packer.size(),))
             )
@@ -86,4 +107,4 @@ class Program:
             elif source.size:
                 for op, own in ((FusedOp((constant(0, U8),)), ()), (PackOp(packer), (source,))):
                     yield from self._planned(step._replace(op=op, reads=own, writes=(copy,)))
-        yield Planned(step._replace(reads=tuple(reads)), plan)
+        yield Planned(step._replace(reads=tuple(reads)), problem, plan)

@@ -9,9 +9,12 @@ It is no subclass of int, whose value C code would read without leaving a guard.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,11 +32,21 @@ class Symbols:
     def __init__(self, values: Sequence[int]) -> None:
         self.sizes: list[Size] = []
         self.guards: dict[str, None] = {}
+        self.guards_inequality = True
         self._known: dict[object, Size] = {}
         self.given = [
             self.opaque(f"given[{index}]", value, max(value, _LEAST_TYPICAL))
             for index, value in enumerate(values)
         ]
+
+    @contextmanager
+    def in_passes(self) -> Iterator[None]:
+        """A pass that finds two sizes unequal only misses a chance, so that needs no guard. Otherwise a length
+        that happened to be the number of heads would be traced again. 0 and 1 are the exceptions.
+        """
+        self.guards_inequality = False
+        yield
+        self.guards_inequality = True
 
     def opaque(self, code: str, value: int, typical: int) -> Size:
         """A size that is no polynomial in the others."""
@@ -69,7 +82,9 @@ def _comparison(sign: str, compare: Callable[[Any, Any], bool]) -> Callable[[Siz
         if not isinstance(other, Size | int | float | np.integer | np.floating):
             return NotImplemented  # type: ignore[no-any-return]
         holds = bool(compare(self.value, now(other)))
-        self.symbols.guards[f"{self.name} {sign if holds else _OPPOSITES[sign]} {name_of(other)}"] = None
+        relation = sign if holds else _OPPOSITES[sign]
+        if relation != "!=" or self.symbols.guards_inequality or is_same(other, 0) or is_same(other, 1):
+            self.symbols.guards[f"{self.name} {relation} {name_of(other)}"] = None
         return holds
 
     return method
@@ -199,6 +214,11 @@ def typical(number: _N) -> _N:
     return number.typical if isinstance(number, Size) else number  # type: ignore[return-value]
 
 
+def is_same(first: Any, second: Any) -> bool:
+    """Whether they are equal for any values, with no guard: for when "no" is a safe answer."""
+    return first is second or (not is_symbolic((first, second)) and bool(first == second))
+
+
 def is_symbolic(numbers: Iterable[Any]) -> bool:
     return Size in map(type, numbers)
 
@@ -212,5 +232,47 @@ def larger(first: Any, second: Any) -> Any:
     return gap.symbols.opaque(f"{one} if {one} > {other} else {other}", *values)
 
 
-def smaller(first: Any, second: Any) -> Any:
-    return first + second - larger(first, second)
+def as_size(number: Any) -> Any:
+    """As `operator.index`, but a size stays one."""
+    return number if isinstance(number, Size) else operator.index(number)
+
+
+def selected(length: int, part: slice) -> tuple[int, int, int]:
+    """The start, the count and the step of a slice of an axis."""
+    if not is_symbolic((length, part.start, part.stop)):
+        chosen = range(length)[part]
+        return chosen.start, len(chosen), chosen.step
+    step = range(0)[:: part.step].step
+    ends = (0, length) if step > 0 else (length - 1, -1)
+
+    def place(given: Any, default: int) -> int:
+        if given is None:
+            return default
+        index = as_size(given)
+        low, high = ends[:: 1 if step > 0 else -1]
+        inside: int = min(max(index + length if index < 0 else index, low), high)
+        return inside
+
+    start, stop = map(place, (part.start, part.stop), ends)
+    return start, max(-((start - stop) // step), 0), step
+
+
+def parts_of(value: Any) -> tuple[Callable[[Any], Any], Sequence[Any]]:
+    """What might hold sizes, and a function that makes such a value from a tuple of others."""
+    kind: Any = type(value)
+    if isinstance(value, tuple):
+        return tuple if kind is tuple else partial(tuple.__new__, kind), value
+    if kind is partial:
+        return lambda parts: partial(*parts, **value.keywords), (value.func, *value.args)
+    if hasattr(kind, "__dataclass_fields__") and kind.__dataclass_params__.frozen:
+        return lambda parts: kind(*parts), [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return tuple, ()
+
+
+def as_now(value: _N) -> _N:
+    """With this time's value for each size in it."""
+    if isinstance(value, Size):
+        return now(value)
+    make, parts = parts_of(value)
+    new = tuple(map(as_now, parts))
+    return value if all(map(operator.is_, parts, new)) else make(new)

@@ -11,7 +11,7 @@ from ..isa.types import BOOL, U8, Type
 from ..kernels.nest import Axis, merge_axes
 from ..ops.op import Layout, Shape
 from .nodes import Kind, Node
-from .sizes import typical
+from .sizes import selected, typical
 
 
 @lru_cache(4096)
@@ -105,9 +105,9 @@ class View(NamedTuple):
         return self.with_axes(map(self.axes.__getitem__, order))
 
     def sliced(self, axis: int, part: slice) -> View:
-        axes, chosen, stride = self.axes, range(self.shape[axis])[part], self.strides[axis]
-        axes[axis] = len(chosen), chosen.step * stride
-        return self.with_axes(axes, chosen.start * stride if chosen else 0)
+        axes, (start, count, step), stride = self.axes, selected(self.shape[axis], part), self.strides[axis]
+        axes[axis] = count, step * stride
+        return self.with_axes(axes, start * stride if count else 0)
 
     def at(self, axis: int, index: int) -> View:
         """Without that axis."""

@@ -66,7 +66,8 @@ class Plan:
         self._level, self._names = level, names
         self._launches, self._notes, self._packers = lowering
         self._kernels = [kernel(launch.kernel) for launch in self._launches]
-        self._is_long = sum([launch.cycles for launch in self._launches]) > LONG_CALL_CYCLES
+        self._cycles = sum([launch.cycles for launch in self._launches])
+        self._is_long = self._cycles > LONG_CALL_CYCLES
         self._loaded: Job | None = None
         if log.wants("dispatch"):
             log.write("dispatch", self.explain())

@@ -47,51 +47,66 @@ class Check(NamedTuple):
     buffer: tuple[int, int]
 
 
+class Encoded:
+    """A step's words before and after its buffers, in StepField's order. Equal steps share them."""
+
+    __slots__ = ("head", "kernel", "tail", "threads")
+
+    def __init__(self, kernel: Executable, shares: Sequence[Sequence[Task]], buffers: int) -> None:
+        shares = [share for share in shares if share]  # a thread with no task of its own steals none
+        self.kernel, self.threads = kernel, len(shares)
+        tasks = [task for share in shares for task in share]
+        task_bytes, shares_at = 8 * len(tasks[0]), _STEP_HEAD_BYTES + 16 * buffers
+        end = shares_at + 16 * self.threads
+        self.head = array(
+            "q", (kernel.address, task_bytes, len(tasks), self.threads, buffers, shares_at, end)
+        )
+        words: list[int] = []
+        for count in map(len, shares):
+            words += count, (end := end + count * task_bytes)
+        for task in tasks:
+            words += task
+        self.tail = array("q", words)
+        assert shares_at + 8 * len(words) == end, "a step's tasks differ in length"
+
+
+class Linked(NamedTuple):
+    """A `Step` whose tasks are encoded."""
+
+    encoded: Encoded
+    buffers: list[int]  # the pairs, one after the other
+
+
 class Job:
     """Steps, as generated code reads them. They run in order, and each ends before the next starts."""
 
     __slots__ = ("_kernels", "_words", "address", "failures", "most_buffers", "threads")
 
-    def __init__(self, steps: Sequence[Step | Check]) -> None:
-        self._kernels = []
-        self.threads, self.most_buffers = 1, 0
-        words: list[int] = []
+    def __init__(self, steps: Sequence[Step | Linked | Check]) -> None:
+        words, used = array("q"), {}
         self.failures: dict[int, Callable[[], NoReturn]] = {}  # by address, as generated code returns them
-        for step in steps:
-            if isinstance(step, Check):
-                self.failures[id(step.fail)], self.most_buffers = step.fail, max(self.most_buffers, 1)
-                words += id(step.fail), 0, 0, 0, 1, 0, _STEP_HEAD_BYTES + 16, *step.buffer
-                continue
-            kernel, shares, buffers = step
-            if busy := list(filter(len, shares)):  # a thread with no task of its own steals none
-                _append_step(words, kernel, busy, buffers)
-                self._kernels.append(kernel)
-                self.threads = max(self.threads, len(busy))
-                self.most_buffers = max(self.most_buffers, len(buffers))
+        for step in [_linked(step) if type(step) is Step else step for step in steps]:
+            if type(step) is Linked:
+                words += step.encoded.head
+                words.fromlist(step.buffers)
+                words += step.encoded.tail
+                used[step.encoded] = step.buffers
+            elif type(step) is Check:
+                self.failures[id(step.fail)] = step.fail
+                words.extend((id(step.fail), 0, 0, 0, 1, 0, _STEP_HEAD_BYTES + 16, *step.buffer))
         words.append(0)
-        self._words = array("q", words)
-        self.address = self._words.buffer_info()[0]
+        self._kernels = [each.kernel for each in used]
+        self.threads = max([1, *[each.threads for each in used]])
+        self.most_buffers = max([2, *map(len, used.values())]) // 2
+        self._words, self.address = words, words.buffer_info()[0]
 
 
-def _append_step(
-    words: list[int], kernel: Executable, shares: Sequence[Sequence[Task]], buffers: Sequence[tuple[int, int]]
-) -> None:
-    """In StepField's order."""
-    if all(buffer == (index, 0) for index, buffer in enumerate(buffers)):
+def _linked(step: Step) -> Linked | None:
+    kernel, shares, buffers = step
+    if list(buffers) == [(index, 0) for index in range(len(buffers))]:
         buffers = ()
-    start, task_bytes, tasks = len(words), 8 * len(shares[0][0]), sum(map(len, shares))
-    shares_at = _STEP_HEAD_BYTES + 16 * len(buffers)
-    end = shares_at + 16 * len(shares)
-    words += kernel.address, task_bytes, tasks, len(shares), len(buffers), shares_at, end
-    for buffer in buffers:
-        words += buffer
-    for share in shares:
-        end += len(share) * task_bytes
-        words += len(share), end
-    for share in shares:
-        for task in share:
-            words.extend(task)
-    assert 8 * (len(words) - start) == end, "a step's tasks differ in length"
+    words = [word for buffer in buffers for word in buffer]
+    return Linked(Encoded(kernel, shares, len(buffers)), words) if any(shares) else None
 
 
 class Pool:

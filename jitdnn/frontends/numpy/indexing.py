@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ...graph.nodes import Node
+from ...graph.sizes import Size, as_size, is_symbolic, selected
 from ...graph.views import View
 from ...isa.types import S64
 from ...ops.loop import broadcast_shape
@@ -30,8 +31,8 @@ def _item(item: Any) -> Any:
     """An int, a slice, None, an ellipsis, or an array, traced or not."""
     if item is None or item is ... or isinstance(item, slice):
         return item
-    if isinstance(item, int | np.integer) and not isinstance(item, bool):
-        return int(item)
+    if isinstance(item, int | np.integer | Size) and not isinstance(item, bool):
+        return as_size(item)
     if isinstance(item, list | tuple) and any(isinstance(each, Tracer) for each in item):
         item = lift(item)
     array = (
@@ -81,8 +82,8 @@ def _outside(axis: int, length: int, index: object = "at run time") -> NoReturn:
 
 
 def _offsets(index: Any, axis: int, length: int, stride: int) -> View:
-    if isinstance(index, Tracer):
-        return builder().offsets(index._view, length, stride, partial(_outside, axis, length))
+    if isinstance(index, Tracer) or is_symbolic((length, stride)):
+        return builder().offsets(lift(index)._view, length, stride, partial(_outside, axis, length))
     if len(wrong := index[(index >= length) | (index < -length)]):
         _outside(axis, length, wrong[0])
     return lift(np.asarray(index.astype(np.int64) % (length or 1) * stride))._view
@@ -107,17 +108,18 @@ def _select(x: Tracer, key: Any) -> _Selection:
             continue
         axis, (length, stride) = next(old)
         if isinstance(item, slice):
-            chosen = range(length)[item]
-            axes.append((len(chosen), chosen.step * stride))
-            further += chosen.start * stride if chosen else 0
+            start, count, step = selected(length, item)
+            axes.append((count, step * stride))
+            further += start * stride if count else 0
             continue
         places.append((place, len(axes)))
-        if not isinstance(item, int):
+        if not isinstance(item, int | Size):
             offsets.append(
                 builder().empty(S64, shape) if 0 in shape else _offsets(item, axis, length, stride)
             )
         else:
-            further += item % length * stride if -length <= item < length else _outside(axis, length, item)
+            index = item + length if item < 0 else item
+            further += index * stride if 0 <= index < length else _outside(axis, length, item)
     if not offsets:
         return _Selection(view.with_axes(axes, further))
     total = reduce(partial(builder().map, operator.add), offsets)

@@ -16,18 +16,20 @@ from ...api.dispatch import Compiled
 from ...graph.executor import Executor
 from ...graph.inspection import ProgramPlan
 from ...graph.program import Program
+from ...graph.sizes import Symbols
 from ...isa.levels import Level
 from ...ops.machine import machine
 from ...ops.op import Context
 from ...ops.precision import Precision
 from ...ops.run import overlap
 from ...reference.cast import Array
-from ...runtime import entry, program_entry
+from ...runtime import entry, log, program_entry
 from ...runtime.memory import release_own_arena
 from ...runtime.native import address_of
 from ...runtime.program_entry import ProgramRoute
 from ...runtime.signature_code import MAX_PROGRAM_DEPTH, NUMPY_NUMBERS
 from ..jit import TraceError, jit
+from .families import MOST_TEMPLATES, Call, Family
 from .nesting import Flattening, Nest, Static
 from .second_try import with_stand_ins
 from .trace import Constants, PlainArrayError, Trace, active, is_supported
@@ -43,6 +45,7 @@ class Settings(NamedTuple):
     level: Level
     most_threads: int | None
     asked: dict[str, Any]  # the options as they were given, since the level suits only this CPU
+    generalises: bool = False  # the function can take a `Size` for any int, also in a shape
 
 
 def _is_run_time(value: object) -> bool:
@@ -108,9 +111,11 @@ def _described(given: object, array: Array) -> Argument:
 
 
 class _Traced:
-    def __init__(self, key: Hashable, program: Program, finish: Finish | None) -> None:
+    def __init__(
+        self, key: Hashable, program: Program, finish: Finish | None, executor: Executor | None = None
+    ) -> None:
         self.key, self.program, self.finish = key, program, finish
-        self.executor: Executor | None = None  # made by the first call
+        self.executor = executor  # or else the first call makes it
         self.watchers: list[object] = []
 
 
@@ -126,6 +131,7 @@ class _Traces:
         self.routes.clear()
         self._known: dict[Hashable, _Traced] = {}  # the one that was used last comes last
         self._constants, self._needs_stand_ins = Constants(), False
+        self._families: dict[Hashable, Family] = {}
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         if trace := active.get():  # it becomes a part of the function that is being traced
@@ -140,7 +146,7 @@ class _Traces:
         args = tuple(entry.snapshot(args, MAX_PROGRAM_DEPTH))
         kwargs = dict(zip(kwargs, entry.snapshot(kwargs.values(), MAX_PROGRAM_DEPTH), strict=True))
         with machine().default_rounding():
-            traced, is_shared = self.traced(arguments := _Arguments(args, kwargs))
+            traced, is_shared = self.traced(arguments := _Arguments(args, kwargs), self._generalises())
             executor = traced.executor = traced.executor or Executor(traced.program, len(arguments.arrays))
             try:
                 results = executor.run(arguments.arrays)
@@ -153,25 +159,59 @@ class _Traces:
             self._add_route(args, kwargs, arguments, traced, results)
         return traced.finish(*results) if traced.finish else results[0]
 
-    def traced(self, arguments: _Arguments) -> tuple[_Traced, bool]:
+    def _generalises(self) -> bool:
+        """A template gives only native jobs."""
+        return self.settings.generalises and self.settings.level in machine().levels and not log.wants("exec")
+
+    def traced(self, arguments: _Arguments, generalises: bool = False) -> tuple[_Traced, bool]:
         """And whether some arguments share their memory."""
-        traced = self._for(arguments, arguments.described)
+        traced = self._for(arguments, arguments.described, generalises)
         written = traced.program.written
         if not written or (shared := arguments.with_sharing(written)) == arguments.described:
             return traced, False
-        return self._for(arguments, shared), True
+        return self._for(arguments, shared, False), True
 
-    def _for(self, arguments: _Arguments, described: tuple[Argument, ...]) -> _Traced:
+    def _for(self, arguments: _Arguments, described: tuple[Argument, ...], generalises: bool) -> _Traced:
         context = Context(self.settings.level, self.settings.most_threads or machine().threads)
-        known, key = self._known, (arguments.structure, described, context.threads)
+        known, key = self._known, (arguments.structure, described, context.threads, generalises)
         if (traced := known.pop(key, None)) is None:
-            graph, finish = self._graph(arguments.structure, described)
-            traced = _Traced(key, Program(graph, context, self.skipped), finish)
+            if generalises:
+                traced = self._from_a_family(key, arguments, context)
+            else:
+                traced = _Traced(key, *self._program(arguments.structure, described, context))
             traced.watchers = [self._watch(static, key) for static in arguments.flattening.statics]
             for oldest in list(known)[: max(len(known) + 1 - MOST_TRACES, 0)]:
                 known.pop(oldest, None)
         known[traced.key] = traced
         return traced
+
+    def _from_a_family(self, key: Hashable, arguments: _Arguments, context: Context) -> _Traced:
+        def compiled(
+            structure: Nest, described: tuple[Argument, ...], symbols: Symbols
+        ) -> tuple[Executor, Finish | None]:
+            program, finish = self._program(structure, described, context, symbols)
+            return Executor(program, len(described)), finish
+
+        dense = [array.flags.c_contiguous for array in arguments.arrays]
+        call = Call(arguments.structure, arguments.flattening.statics, arguments.described, dense)
+        if len(self._families) > MOST_TRACES:
+            self._families = {}
+        family = self._families.setdefault((call.kind, context), Family())
+        if served := family.served(call, compiled):
+            return _Traced(key, served[0].program, served[1], served[0])
+        traced = _Traced(key, *self._program(arguments.structure, arguments.described, context))
+        family.traced[MOST_TEMPLATES:] = [call.numbers]
+        return traced
+
+    def _program(
+        self,
+        structure: Nest,
+        described: tuple[Argument, ...],
+        context: Context,
+        symbols: Symbols | None = None,
+    ) -> tuple[Program, Finish | None]:
+        graph, finish = self._graph(structure, described)
+        return Program(graph, context, self.skipped, symbols), finish
 
     def _graph(self, structure: Nest, described: tuple[Argument, ...]) -> Any:
         def attempt(has_stand_ins: bool) -> Any:
@@ -276,6 +316,11 @@ class Jitted(Compiled):
         self._traces.clear()
         if machine().levels:
             release_own_arena()
+
+    def _generalised(self) -> Jitted:
+        """For a function of jitdnn's own, which knows about `Size`s."""
+        self._traces.settings = self._traces.settings._replace(generalises=True)
+        return self
 
     def _plan(self, /, *args: Any, **kwargs: Any) -> ProgramPlan:
         with machine().default_rounding():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.sizes import is_symbolic
 from .shapes import at_least, broadcast_to, expand_dims, ravel, reshape
 from .trace import current, refusal
 from .tracer import Memory, Tracer, implements
@@ -18,7 +19,8 @@ def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any =
     if not parts[0].ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     along = axis_of(axis or 0, parts[0].ndim)
-    if len({(part.ndim, part.shape[:along], part.shape[along + 1 :]) for part in parts}) > 1:
+    first, *others = [(part.ndim, part.shape[:along], part.shape[along + 1 :]) for part in parts]
+    if others != [first] * len(others):
         shapes = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
         raise ValueError(
             f"all the input array dimensions except for axis {along} must match exactly, not {shapes}"
@@ -113,12 +115,11 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         raise refusal(f"np.pad with mode={mode!r}", "It takes constant, edge, reflect, symmetric and wrap.")
     x = lift(array)
     widths = np.broadcast_to(pad_width, (x.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
+    if not (widths.dtype.kind in "iu" or is_symbolic(widths.flat)) or (widths < 0).any():
         raise ValueError(f"pad_width must hold integers from 0 up, not {pad_width!r}")
-    inside = [
-        slice(before, before + length) for (before, _), length in zip(widths.tolist(), x.shape, strict=True)
-    ]
-    whole = builder().empty(x._view.type, tuple((widths.sum(1) + x.shape).tolist()))
+    sides = list(zip(widths.tolist(), x.shape, strict=True))
+    inside = [slice(before, before + length) for (before, _), length in sides]
+    whole = builder().empty(x._view.type, tuple([sum(pair) + length for pair, length in sides]))
     result = Tracer(Memory(whole.node, current()), whole, x.dtype)
     result[(*inside, ...)] = x
     for axis, (before, after) in enumerate(widths.tolist()):

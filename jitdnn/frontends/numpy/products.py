@@ -41,7 +41,7 @@ def _product(a: Tracer, b: Tracer, dtype: DType) -> Any:
     is_bytes = (
         dtype.kind in "iu" and a.itemsize == b.itemsize == 1 and "b" not in (a.dtype.kind, b.dtype.kind)
     )
-    is_tiny = shapes.k <= MOST_UNROLLED and min(shapes.m, shapes.n) == 1  # so it is written out, and fuses
+    is_tiny = 1 in (shapes.m, shapes.n) and shapes.k <= MOST_UNROLLED  # so it is written out, and fuses
     matrix = a if shapes.n == 1 else b if shapes.m == 1 else None
     is_constant = matrix is not None and matrix._view.node.kind is Kind.CONSTANT
     if matrix is a and is_constant and a.ndim == 2 and b.ndim <= 2 and shapes.m > 1:  # so that it is packed

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.sizes import is_symbolic
 from ...graph.views import View
 from ...isa.types import BOOL, S32, U8
 from ...ops.op import Shape
@@ -146,7 +147,8 @@ def _divided(total: Tracer, count: Any) -> Tracer:
 
 def _count(x: Tracer, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
-        return float(math.prod(x.shape[each] for each in _axes(x, axis)))
+        count = math.prod(x.shape[each] for each in _axes(x, axis))
+        return lift(count) if is_symbolic([count]) else float(count)
     return _total("add", np.broadcast_to(lift(where), x.shape), axis, keepdims=keepdims)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...graph.sizes import is_symbolic
 from ...ops.loop import broadcast_shape
 from .tracer import HANDLERS, Flavour, Tracer, implements
 from .values import (
@@ -234,9 +235,19 @@ def _asarray(a: Any, dtype: Any = None, order: str = "K", *, copy: bool | None =
 
 HANDLERS.update(array=partial(_asarray, copy=True), ascontiguousarray=partial(_asarray, order="C"))
 HANDLERS["copy"] = lambda a, order="K": _asarray(a, order=order, copy=True)
-for _name in ("arange", "eye", "identity", "tri"):
+for _name in ("eye", "identity", "tri"):
     HANDLERS[_name] = partial(
         lambda make, *args, **keywords: lift(make(*args, **keywords)).copy(), getattr(np, _name)
+    )
+
+
+@implements()
+def arange(*args: Any, **keywords: Any) -> Any:
+    if keywords or not is_symbolic(args[:2]):
+        return lift(np.arange(*args, **keywords)).copy()
+    start, stop, step = (*shape_of(args if args[1:] else (0, *args)), 1)[:3]
+    return Tracer.new(
+        builder().counting(start, (max(-((start - stop) // step), 0),), step), np.dtype(np.int64)
     )
 
 

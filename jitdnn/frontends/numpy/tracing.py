@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...graph.nodes import Graph
+from ...graph.sizes import Size
 from ...graph.views import View
 from ...reference.cast import Array, type_of
 from ..jit import TraceError
@@ -57,6 +58,8 @@ def graph_of(
         flattening = Flattening(lambda value: isinstance(value, Tracer | np.ndarray))
         shape_of_result, results = flattening.structure(returned), list(map(lift, flattening.leaves))
         for static in flattening.statics:
+            if isinstance(static.value, Size):
+                raise refusal("a result that is a size", "Return it in an array.")
             if any(isinstance(each, Tracer) for each in getattr(static.value, "__dict__", {}).values()):
                 raise refusal(
                     f"a result inside a {type(static.value).__name__}", "Return a tuple, a list or a dict."

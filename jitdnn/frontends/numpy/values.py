@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from ...api.arrays import as_array, as_dtype
 from ...graph.builder import Builder
 from ...graph.nodes import Kind
+from ...graph.sizes import Size, as_size, is_symbolic, now
 from ...graph.views import View
 from ...isa.types import BF16, BOOL, F16, F32, S32, S64, U32, U64, Type
 from ...kernels.expr.node import TOWARDS_ZERO, Expr, rounded, select
@@ -41,6 +42,12 @@ def lift(value: Any) -> Tracer:
     if isinstance(value, Constant):
         view = current().view_of(value)
         return Tracer(Memory(view.node, current()), view, numpy_type(view.type), writeable=False)
+    if isinstance(value, Size):
+        return Tracer.new(builder().number(as_size(value)), np.dtype(np.int64), may_be_scalar=True)
+    if isinstance(value, np.ndarray) and value.dtype == object and is_symbolic(value.flat):
+        return lift(
+            lift([lift(each) for each in value.flat]).reshape(value.shape) if value.ndim else value[()]
+        )
     if isinstance(value, list | tuple) and holds_a_tracer(value):
         return lift(np.stack(list(map(lift, value))))
     if isinstance(array := as_array(value), Tracer):
@@ -76,7 +83,7 @@ def axes_of(axes: Any, rank: int) -> Shape:
 
 
 def shape_of(shape: Any) -> Shape:
-    return tuple(map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]))
+    return tuple(map(as_size, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]))
 
 
 def promoted(*values: Any) -> DType:
@@ -147,8 +154,10 @@ def memory_order(views: Sequence[View]) -> Shape | None:
     moving = ([abs(stride) for stride in view.strides if stride] for view in views)
     if all(strides == sorted(strides, reverse=True) for strides in moving):
         return None
-    small = tuple([min(length, 2) for length in views[0].shape])
-    dummies = [as_strided(np.zeros((), np.uint8), small, view.strides) for view in views[:31]]
+    small = tuple([2 if length > 1 else int(length) for length in views[0].shape])
+    dummies = [
+        as_strided(np.zeros((), np.uint8), small, tuple(map(now, view.strides))) for view in views[:31]
+    ]
     strides = (
         np.nditer([*dummies, None], ["zerosize_ok"], order="K").operands[-1].strides
     )  # which reads nothing

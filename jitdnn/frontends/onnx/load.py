@@ -45,7 +45,7 @@ def load(
         require_onnx()
         from .model import Model
 
-    return Model(source, compiled, strict)
+    return Model(source, lambda stage: compiled(stage)._generalised(), strict)
 
 
 load.__module__ = "jitdnn"

@@ -22,6 +22,7 @@ from ...ops.op import Shape
 from ...ops.product import ProductOp
 from ..loops import Loop, trimmed
 from ..nodes import Graph, Kind, Node
+from ..sizes import typical
 from ..steps import Step
 from ..views import View, through
 from .reductions import MOST_UNROLLED
@@ -74,8 +75,8 @@ class _Fusion:
                 for view in node.operands
             ):
                 self._epilogues.add(node)
-            feeders = [view.node for view in node.operands if view.node.size >= node.size]
-            peers = [each for each in feeders if each.size == node.size]
+            feeders = [view.node for view in node.operands if typical(view.node.size) >= typical(node.size)]
+            peers = [each for each in feeders if typical(each.size) == typical(node.size)]
             own = (
                 self._costs.get(each, 0)
                 for each in feeders
@@ -176,7 +177,10 @@ class _Fusion:
             return None  # beside wider values, it would fill only a part of each register
         if node.kind is Kind.REDUCE:
             # Along a long row, what follows the total gets a whole register for one element.
-            is_last = not (loop.row or loop.repeated_axes(view)) and math.prod(self._rows[node]) >= _LONG_ROW
+            is_last = (
+                not (loop.row or loop.repeated_axes(view))
+                and typical(math.prod(self._rows[node])) >= _LONG_ROW
+            )
             is_wasteful = loop.widest > node.type.size or self._costs_after[loop] >= _COSTS["exp"]
             if loop.row_for(view, self._rows[node]) is None or (is_last and is_wasteful):
                 return None
@@ -192,16 +196,17 @@ class _Fusion:
         """It may claim a loop's row, or have a short axis written out, so as not to be repeated along it."""
         if not self._costs[node]:
             return True
-        memory = _NEAR_MEMORY_COST if node.size <= _NEAR_ELEMENTS else _FAR_MEMORY_COST
-        affordable = node.size + (node.size * memory + _LAUNCH_COST) / max(self._costs[node], 1)
+        size = typical(node.size)
+        memory = _NEAR_MEMORY_COST if size <= _NEAR_ELEMENTS else _FAR_MEMORY_COST
+        affordable = size + (size * memory + _LAUNCH_COST) / max(self._costs[node], 1)
         rows = [loop.row_for(view, self._rows.get(node)) or loop.row for loop, view in uses]
         repeats = [
             [axis for axis in loop.repeated_axes(view) if axis not in row and axis not in loop.unrolled]
             for (loop, view), row in zip(uses, rows, strict=True)
         ]
-        once = [math.prod([length for length, stride in view.axes if stride]) for _, view in uses]
+        once = [math.prod([typical(length) for length, stride in view.axes if stride]) for _, view in uses]
         times = [
-            math.prod([view.shape[axis] for axis in axes])
+            math.prod([typical(view.shape[axis]) for axis in axes])
             for (_, view), axes in zip(uses, repeats, strict=True)
         ]
         if sum([count * each for count, each in zip(once, times, strict=True)]) > affordable:

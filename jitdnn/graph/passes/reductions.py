@@ -15,6 +15,7 @@ from ...isa.types import F32, F64
 from ...kernels.expr.node import apply
 from ..builder import Builder
 from ..nodes import Graph, Kind, Node
+from ..sizes import typical
 from ..views import View
 
 MOST_UNROLLED = 4
@@ -49,8 +50,9 @@ def _cut(terms: View, rank: int, axis: int) -> tuple[int, int] | None:
 
 
 def _in_stages(builder: Builder, op: str, terms: View, rank: int) -> View | None:
-    axis = max(range(rank, len(terms.shape)), key=lambda each: abs(terms.strides[each]))
-    if not (cut := _cut(terms, rank, axis)):
+    usual = terms.with_axes([(typical(length), typical(stride)) for length, stride in terms.axes])
+    axis = max(range(rank, len(terms.shape)), key=lambda each: abs(usual.strides[each]))
+    if not (cut := _cut(usual, rank, axis)):
         return None
     (piece, side_by_side), axes = cut, terms.axes
     length, stride = axes.pop(axis)
@@ -75,7 +77,7 @@ def reshape_reductions(graph: Graph) -> None:
     while pending:
         node, other = pending.pop(), None
         builder = Builder(Graph(), lambda: node.source)  # noqa: B023
-        if node.kind is Kind.REDUCE and node.operands[0].size <= MOST_UNROLLED * node.size:
+        if node.kind is Kind.REDUCE and typical(node.operands[0].size) <= MOST_UNROLLED * typical(node.size):
             other = _written_out(builder, node)
         elif node.kind is Kind.REDUCE:
             other = _in_stages(builder, node.detail, node.operands[0], len(node.shape))
