@@ -41,8 +41,8 @@ class Symbols:
 
     @contextmanager
     def in_passes(self) -> Iterator[None]:
-        """A pass that finds two sizes unequal only misses a chance, so that needs no guard. Otherwise a length
-        that happened to be the number of heads would be traced again. 0 and 1 are the exceptions.
+        """A pass that finds two sizes unequal only misses a chance, so that needs no guard. Otherwise a
+        length that happened to be the number of heads would be traced again. 0 and 1 are exceptions.
         """
         self.guards_inequality = False
         yield

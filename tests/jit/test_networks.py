@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitdnn as jd
-from jitdnn.api.network import resize
 from jitdnn.graph.pipeline import OPTIONAL
 from jitdnn.ops.run import Constant
 from tests.jit.checking import assert_alike, check, normal, steps
@@ -85,7 +84,7 @@ def test_a_u_net_has_no_copy():
     def network(x):
         skip = np.maximum(square(x), 0)
         low = np.maximum(square(jd.max_pool(skip, 2)), 0)
-        both = np.concatenate([resize(low, skip.shape[2:]), skip], 1)
+        both = np.concatenate([jd.resize(low, skip.shape[2:]), skip], 1)
         return jd.conv(both, wide, padding=1).mean((2, 3))
 
     x = normal(2, C, 6, 8)
@@ -135,6 +134,7 @@ LAYERS = [
     lambda x, y: jd.conv(x, POINT, post_ops=["add", "relu"], post_args=[y]),
     lambda x, y: jd.conv(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), DEPTHWISE, groups=C, bias=GAIN.ravel()),
     lambda x, y: norm(x),
+    lambda x, y: jd.conv_transpose(x, SQUARE, padding=1, bias=GAIN.ravel()),
     lambda x, y: x + y,
     lambda x, y: jd.avg_pool(x, 3, stride=1, padding=1),
     lambda x, y: jd.softmax(x, 1),

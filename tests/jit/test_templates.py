@@ -65,7 +65,7 @@ def test_where_its_guards_hold_a_size_has_the_value_of_an_int(chance):
         assert names["sized"]([each.value for each in symbols.given])
         for pair in np.ndindex(14, 14):
             with suppress(ZeroDivisionError):
-                assert (found := names["sized"](pair)) is None or found == run(*pair)  # noqa: RUF018
+                assert (found := names["sized"](pair)) is None or found == run(*pair)
 
 
 def overwrite(x, y):

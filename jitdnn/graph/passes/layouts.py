@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from ...ops.conv import ConvOp
+from ...ops.conv import ConvolutionOp
 from ...ops.loop import LoopOp
 from ...ops.op import Shape
 from ..builder import Builder
@@ -29,7 +29,7 @@ class _Layouts:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._overwritten = graph, {*graph.overwritten()}
         self._last_conv = next(
-            (node for node in reversed(graph.nodes) if isinstance(node.detail, ConvOp)), None
+            (node for node in reversed(graph.nodes) if isinstance(node.detail, ConvolutionOp)), None
         )
         self._moved: dict[Node, View] = {}  # where each one's values are now, in its shape
 
@@ -48,7 +48,7 @@ class _Layouts:
         ]
         if node.kind is Kind.UPDATE:
             self._update(node, given[0])
-        elif isinstance(node.detail, ConvOp):
+        elif isinstance(node.detail, ConvolutionOp):
             self._convolution(node)
         elif node.kind is Kind.MAP and (order := next(filter(_is_permuted, orders), None)):
             shape, operands = (
