@@ -12,6 +12,7 @@ from ..ops.fused import FusedOp
 from ..ops.op import Shape
 from .nodes import Kind, Node
 from .passes.constants import is_known, values_of
+from .sizes import is_symbolic, typical
 from .steps import Step
 from .views import View
 
@@ -177,16 +178,13 @@ def _shifted(reads: Sequence[View], indirect: Collection[int]) -> Shifted:
     found = []
     for buffer, view in enumerate(reads):
         if buffer not in indirect and view.node.kind is not Kind.POSITION:
-            finest, *others = sorted([abs(stride) for stride in view.strides if stride]) or [1]
+            finest, *others = sorted([abs(typical(stride)) for stride in view.strides if stride]) or [1]
             reach, own = (
                 min([_MOST_NEIGHBOURS * finest, *others]),
                 leaders.setdefault((view.node, view.strides), []),
             )
-            near = [
-                (each, view.offset - reads[each].offset)
-                for each in own
-                if abs(view.offset - reads[each].offset) < reach
-            ]
+            distances = [(each, view.offset - reads[each].offset) for each in own]
+            near = [pair for pair in distances if not is_symbolic(pair) and abs(pair[1]) < reach]
             found += [(buffer, leader, distance * view.type.size) for leader, distance in near[:1]]
             own += [] if near else [buffer]
     return tuple(found)
