@@ -14,8 +14,9 @@ import numpy as np
 from ..isa.levels import REFERENCE
 from ..ops import run
 from ..ops.machine import machine
-from ..ops.op import SHARED, Layout, Op, Shape
+from ..ops.op import SHARED, Layout, Op, Packer, Shape
 from ..ops.plan import LONG_CALL_CYCLES, Plan
+from ..ops.run import Constant
 from ..reference.cast import Array, numpy_type
 from ..runtime import log
 from ..runtime.memory import ARENA_AT, ARENA_BYTES, aligned_empty, own_scratch
@@ -82,7 +83,9 @@ class Executor:
     def __init__(self, program: Program, inputs: int) -> None:
         machine().require(program.context.level)
         self.program, self._inputs, steps = program, inputs, program.steps
-        self._constants = {node: self._values(node) for node in program.constants}
+        self._constants = {
+            node: self._values(*program.packed.get(node, (node, None))) for node in program.constants
+        }
         self._types = [numpy_type(view.type) for view in program.results]
         work: list[Any] = [each.problem or each.step.op for each in steps]
         plans = dict(zip(work, [each.plan for each in steps], strict=True))
@@ -94,13 +97,32 @@ class Executor:
         self._link(as_now(self.sized) if program.has_sizes else self.sized, self._plans)
 
     def resized(self, sized: Sized) -> Executor | None:
-        """The same program for other sizes. None if they want their operands packed in another way."""
+        """The same program for other sizes. None if they change how an array that varies is packed."""
+        other, places = copy.copy(self), list(sized.places)
         plans = [each.plan() if type(each) is Problem else None for each in sized.work]
-        if [each and each._packers for each in plans] != [each and each._packers for each in self._plans]:
-            return None
-        other = copy.copy(self)
-        other._link(sized, plans)
+        pairs = enumerate(zip(plans, self._plans, strict=True))
+        changed = {
+            number: new for number, (new, old) in pairs if new and old and new._packers != old._packers
+        }
+        for at, number in enumerate(self._numbers) if changed else ():
+            if plan := changed.get(number):
+                if not (repacked := other._repacked(self.program.steps[at], plan, places[at])):
+                    return None
+                places[at] = repacked
+        other._link(sized._replace(places=tuple(places)), plans)
         return other
+
+    def _repacked(self, planned: Planned, plan: Plan, places: Sequence[int]) -> tuple[int, ...] | None:
+        """A step's places for a plan that wants its weights in another form, as Winograd's may."""
+        assert planned.plan and planned.problem
+        words, names = list(places), {*plan._packers, *planned.plan._packers}
+        if not names.issubset(planned.problem.context.constants):
+            return None
+        for name in names:
+            node = planned.step.reads[at := plan._names.index(name)].node
+            values = self._values(self.program.packed.get(node, (node,))[0], plan._packers.get(name))
+            words[2 * at + 1] = address_of(values)  # which its constant keeps
+        return tuple(words)
 
     def _link(self, sized: Sized, plans: Sequence[Plan | None]) -> None:
         self._results, self._arena_bytes = (
@@ -126,12 +148,9 @@ class Executor:
         """Between the parts of a long program, a signal's handler might call another."""
         return len(self.jobs) == 1 and self._arena_bytes <= ARENA_BYTES
 
-    def _values(self, node: Node) -> Array:
-        weights, packer = self.program.packed.get(node, (node, None))
-        values: Array = (
-            weights.detail.packed(packer, *self.program.context[:2]) if packer else weights.detail.held()
-        )
-        return values
+    def _values(self, node: Node, packer: Packer | None) -> Array:
+        weights: Constant = node.detail
+        return weights.packed(packer, *self.program.context[:2]) if packer else weights.held()
 
     def new_results(self) -> list[Array]:
         return [np.empty(*each) for each in self._results]

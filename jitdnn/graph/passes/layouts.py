@@ -85,10 +85,15 @@ class _Layouts:
         arrays[op.per_channel :] = [
             view.broadcast(node.shape).transposed(order) for view in arrays[op.per_channel :]
         ]
+        x = x.transposed(order)
+        if (
+            not x.rows_are_dense and x.node.kind is not Kind.INPUT
+        ):  # the step that computes it can transpose it
+            x = Builder(self._graph, lambda: node.source).copy(x)
         permuted = dataclasses.replace(
             node,
             shape=tuple([node.shape[axis] for axis in order]),
-            operands=(x.transposed(order), weights, *arrays),
+            operands=(x, weights, *arrays),
             detail=dataclasses.replace(op, geometry=dataclasses.replace(op.geometry, channels_last=True)),
         )
         return self._move(node, permuted, order)
