@@ -17,7 +17,7 @@ from .nodes import Graph, Kind, Node
 from .passes.arena import plan_arena
 from .passes.constants import is_known
 from .pipeline import steps_of
-from .sizes import Symbols, as_now
+from .sizes import Symbols, as_now, is_symbolic
 from .steps import Step
 from .views import View
 
@@ -86,7 +86,8 @@ class Program:
         named = zip(op.operands, step.reads, strict=False)
         constants = tuple([name for name, view in named if _is_a_whole_constant(view)])
         *inputs, out = [view.layout for view in step.reads + step.writes]
-        return Problem(op, tuple(inputs), out, self.context._replace(constants=constants))
+        varies = self.has_sizes and any(is_symbolic(each.shape) for each in (*inputs, out))
+        return Problem(op, tuple(inputs), out, self.context._replace(constants=constants, sizes_vary=varies))
 
     def _planned(self, step: Step) -> Iterator[Planned]:
         """With the steps that pack its operands, unless they are constants."""

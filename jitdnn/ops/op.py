@@ -59,6 +59,7 @@ class Context(NamedTuple):
     threads: int  # the most to use
     constants: tuple[str, ...] = ()  # the inputs that never change, and so are packed just once
     out_is_cold: bool = False  # nothing has just brought the result's memory into the caches
+    sizes_vary: bool = False  # others will follow, so one kernel for them all beats the best for these
 
     @property
     def target(self) -> Target:
