@@ -8,6 +8,7 @@ import jitdnn as jd
 from jitdnn.kernels.expr.node import walk
 from jitdnn.ops.attention import AttentionOp
 from tests.jit.checking import assert_alike, check, normal, steps
+from tests.levels import on_levels
 
 HALVES = [np.float16, jd.bfloat16]
 LOWEST = float(np.finfo("f").min)
@@ -130,6 +131,19 @@ def test_nan_and_infinity_go_where_numpy_sends_them(isa_name, queries, keys, fin
     mask[1, 0, 0, 7], mask[1, 1, 0] = np.inf, LOWEST
     if isa_name is None or keys == 37:
         assert attentions(check(attend, q, k, v, mask, isa=isa_name), q, k, v, mask)
+
+
+@on_levels("avx512_bf16", "amx")
+def test_a_nan_softmax_is_dropped_on_the_bfloat16_units(isa):
+    def attend(q, k, v):
+        return no_nan(softmax(np.where(SEEN, q @ T(k) / 4, -np.inf))) @ v
+
+    q, k, v = (each[0] for each in operands())
+    k[0, 3, 0], v[1, 3, 5] = np.nan, np.nan
+    compiled = jd.jit(attend, fpmath="bf16", isa=isa)
+    assert "bf16ps" in jd.plan(compiled, q, k, v).asm() and attentions(attend, q, k, v)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(compiled(q, k, v), attend(q, k, v), atol=0.03)
 
 
 def test_masks_lose_what_is_repeated_or_does_nothing():

@@ -99,6 +99,13 @@ def test_traps(isa, queries):
     assert np.isnan(attend([1], [[np.nan, 1]], [[2, 4]])).all()
 
 
+@EVERY_LEVEL
+@pytest.mark.parametrize("queries", [1, 20])
+def test_heads_of_no_width_attend_evenly(isa, queries):
+    q, k = (np.ones((length, 0), jd.bfloat16) for length in (queries, 2))
+    assert (jd.attention(q, k, np.array([[2], [4]], jd.bfloat16), isa=isa) == 3).all()
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 def test_keys_past_the_length_are_never_read(queries):
     real = guarded_bytes(37 * 64).view(np.float32).reshape(37, 16)

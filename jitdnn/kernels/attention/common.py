@@ -96,7 +96,7 @@ class Attention(ABC):
 
     @staticmethod
     def pitch(floats: int) -> int:
-        return round_up(4 * floats, CACHE_LINE)
+        return round_up(4 * floats or 1, CACHE_LINE)  # never 0, since a loop runs at least once
 
     # Expressions
 
