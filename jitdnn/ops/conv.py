@@ -11,6 +11,8 @@ import numpy as np
 
 from .._late import forward_public_names
 from ..isa.types import Type
+from ..kernels.conv import sequences
+from ..kernels.conv.blocks import AnyLength
 from ..kernels.conv.depthwise.schedule import DEPTHWISE
 from ..kernels.conv.direct.schedule import DIRECT
 from ..kernels.conv.implementation import Declined, FilterPacking, Implementation, Notes, Request
@@ -24,10 +26,13 @@ from ..reference import conv as reference
 from ..reference.cast import Array, numpy_type, type_of
 from .geometry import Geometry
 from .op import OUT, Context, Layout, Lowering, Packer, Shape
+from .plan import remembered
 from .precision import Size, sum_type
 from .product import ProductOp
 
 _IMPLEMENTATIONS = WINOGRAD, SCALING, PLANAR, DEPTHWISE, POINTWISE, DIRECT  # the first to accept gets it
+
+_Choice = tuple[Implementation, FilterPacking | None, list[str]]  # with why each earlier one declined
 
 forward_public_names(__name__)
 
@@ -102,12 +107,17 @@ class ConvolutionOp(ProductOp):
         x, w = problem.x, problem.w
         # One group as a matrix product. The image's size is left out, so that the packing does not follow it.
         dispatch = context.level, x.type, w.type, Size(k=w.inputs * w.tap_count, n=w.outputs)
-        request = Request(problem, self.precision.unit(*dispatch), context.target, self.geometry.algorithm)
-        contiguous = image_of(self.geometry, Layout.contiguous(out.type, out.shape), out.shape)
-        implementation, packing, passed_over = _choose(
-            request._replace(problem=replace(problem, results=(*problem.results[:-1], contiguous))), must_pack
-        )
-        launch, own_notes = implementation.lower(request, packing, context.threads)
+        unit, algorithm = remembered(self.precision.unit, *dispatch), self.geometry.algorithm
+        plain = image_of(self.geometry, Layout.contiguous(out.type, out.shape), out.shape)
+        if plain.channels_are_dense and (nominal := sequences.nominal(problem)):
+            request = Request(nominal, unit, context.target, algorithm)
+            (implementation, packing, passed_over), plan = remembered(_for_any_length, request, must_pack)
+            launch, own_notes = sequences.launch(plan, problem, context.threads), plan.notes
+        else:
+            request = Request(problem, unit, context.target, algorithm)
+            with_plain = request._replace(problem=replace(problem, results=(*problem.results[:-1], plain)))
+            implementation, packing, passed_over = _choose(with_plain, must_pack)
+            launch, own_notes = implementation.lower(request, packing, context.threads)
 
         def notes() -> Iterator[str]:
             yield describe(problem, len(out.shape) - 2)
@@ -169,8 +179,13 @@ def filter_of(w: Layout, groups: int) -> Filter:
     )
 
 
-def _choose(request: Request, must_pack: bool) -> tuple[Implementation, FilterPacking | None, list[str]]:
-    """With its packing, and why each earlier one declined."""
+def _for_any_length(request: Request, must_pack: bool) -> tuple[_Choice, AnyLength]:
+    choice = implementation, packing, _ = _choose(request, must_pack)
+    assert implementation.for_any_length
+    return choice, implementation.for_any_length(request, packing)
+
+
+def _choose(request: Request, must_pack: bool) -> _Choice:
     passed_over: list[str] = []
     if not request.problem.w.inputs:
         return POINTWISE, None, passed_over

@@ -23,7 +23,9 @@ def _by_rows(op: Op, kernel: KernelSpec, rows: Axis, sizes: Shape, steps: int, t
     cycles = rows.length * steps * _CYCLES_PER_STEP
     parts = min(threads, rows.length, 1 + cycles // LONG_CALL_CYCLES)
     edges = [rows.length * part // parts for part in range(parts + 1)]
-    shares = [[task_record([0] * len(rows.strides), [rows], [range(*pair)], *sizes)] for pair in pairwise(edges)]
+    shares = [
+        [task_record([0] * len(rows.strides), [rows], [range(*pair)], *sizes)] for pair in pairwise(edges)
+    ]
     note = f"problem: {rows.length} rows, from {sizes[0]} to {sizes[1]} elements"
     return Lowering([Launch(kernel, shares, (*op.operands, OUT), cycles)], lambda: [note])
 
@@ -45,7 +47,10 @@ class TopOp(Op):
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
         (rows, length), count = inputs[0].shape, self.count
-        axis, steps = Axis(rows, (inputs[0].strides[0], out.strides[0])), length + 4 * count * count.bit_length()
+        axis, steps = (
+            Axis(rows, (inputs[0].strides[0], out.strides[0])),
+            length + 4 * count * count.bit_length(),
+        )
         return _by_rows(self, TopKernel(context.level), axis, (length, count), steps, context.threads)
 
 
@@ -64,8 +69,13 @@ class SuppressOp(Op):
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
         boxes, counts, _ = inputs
-        rows, sizes = Axis(out.shape[0], (boxes.strides[0], counts.strides[0], 0, out.strides[0])), (boxes.shape[1], self.most)
-        return _by_rows(self, SuppressKernel(context.level), rows, sizes, sizes[0] * sizes[1], context.threads)
+        rows, sizes = (
+            Axis(out.shape[0], (boxes.strides[0], counts.strides[0], 0, out.strides[0])),
+            (boxes.shape[1], self.most),
+        )
+        return _by_rows(
+            self, SuppressKernel(context.level), rows, sizes, sizes[0] * sizes[1], context.threads
+        )
 
 
 @dataclass(frozen=True)

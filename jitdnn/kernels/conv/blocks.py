@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from ..nest import Cursors, Nest, task_record
+from ..nest import Axis, Cursors, Nest, task_record
 from ..partition import Box, partition
 from ..spec import KernelSpec, Launch
 from ..target import Target, ceil_div
-from .implementation import FilterPacking
+from .implementation import FilterPacking, Notes
 from .problem import ConvProblem, Image
 
 AXES = range(4)
@@ -68,8 +68,10 @@ class ConvBlock(NamedTuple):
             inside = range(axis.inputs)[max(0, first) : max(0, first + axis.span(len(side)))]
             yield first - inside.start, len(inside)
 
-    def record(self, problem: ConvProblem, group_bytes: int, *own: int) -> list[int]:
-        """`group_bytes` are those of one group's packed weights."""
+    def record(
+        self, problem: ConvProblem, group_bytes: int, *own: int, repeated: Axis | None = None
+    ) -> list[int]:
+        """`group_bytes` are those of one group's packed weights. It is `repeated` over images by default."""
 
         def start(image: Image, coordinates: Sequence[int], channels: range) -> int:
             place = sum(at * stride for at, stride in zip(coordinates, image.all_strides, strict=True))
@@ -81,9 +83,8 @@ class ConvBlock(NamedTuple):
         origin += [start(image, corner, self.outputs) for image in problem.results]
         firsts, inputs = zip(*self.window(problem), strict=True)
         words = *map(len, self.pixels), *firsts, *inputs, len(self.outputs), len(self.inputs), *own
-        return task_record(
-            origin, problem.outer_axes(group_bytes), [range(self.repeats), self.groups], *words
-        )
+        images, groups = problem.outer_axes(group_bytes)
+        return task_record(origin, (repeated or images, groups), [range(self.repeats), self.groups], *words)
 
 
 def even_parts(side: range, most: int) -> list[range]:
@@ -171,3 +172,17 @@ class BlockCutter(ABC):
             for channels in map(self.channels, even_parts(channel_tiles, self.most_channel_tiles)):
                 for pixels in itertools.product(*parts):
                     yield ConvBlock(groups, repeats, pixels, *channels)
+
+
+class AnyLength(NamedTuple):
+    """What `sequences` needs to give a nominal problem's kernel the tasks of a real one."""
+
+    kernel: KernelSpec
+    cutter: BlockCutter
+    cycles: float
+    block: int  # the most pixels, in whole tiles
+    notes: Notes
+    splits_channels: bool = False  # whether threads may
+    own_fields: Callable[[int, bool], Sequence[int]] = (
+        lambda *_: ()
+    )  # of so many pixels, if they read padding

@@ -41,3 +41,4 @@ class Implementation(NamedTuple):
     name: str
     accept: Callable[[Request], FilterPacking | Declined | None]
     lower: Callable[[Request, Any, int], tuple[Launch, Notes]]  # given its packing, and the most threads
+    for_any_length: Callable[[Request, Any], Any] | None = None  # gives an `AnyLength`

@@ -29,7 +29,7 @@ from ..spec import Launch
 from ..summation import MOST_PLAIN_TERMS
 from ..target import CACHE_LINE, Target, ceil_div
 from ..tile import Term, VectorTile, Weights
-from .blocks import AXES, WIDTH, BlockCutter, ConvTask
+from .blocks import AXES, WIDTH, AnyLength, BlockCutter, ConvTask
 from .depthwise import schedule as depthwise
 from .direct import schedule as direct
 from .implementation import Declined, Implementation, Notes, PackingWork, Request
@@ -204,7 +204,7 @@ def _accept(request: Request) -> PlanarPacking | Declined | None:
     return None if w.type is problem.sums else cutter.packing
 
 
-def _lower(request: Request, packing: PlanarPacking | None, threads: int) -> tuple[Launch, Notes]:
+def _for_any_length(request: Request, packing: PlanarPacking | None) -> AnyLength:
     problem, _, target, _ = request
     cutter, w = _PlanarCutter(problem, target), packing.packed(problem.w) if packing else problem.w
     cutter.group_bytes, window = w.group_stride, cutter.window(cutter.largest)
@@ -214,7 +214,14 @@ def _lower(request: Request, packing: PlanarPacking | None, threads: int) -> tup
         yield f"unit: {cutter.unit}"
         yield f"tile: {w.outputs} channels x {cutter.tile[WIDTH]} pixels, with a pixel to each lane"
 
-    return cutter.launch(kernel, cutter.shares(threads)), notes
+    return AnyLength(
+        kernel, cutter, cutter.cycles(cutter.sides), cutter.largest[WIDTH] * cutter.tile[WIDTH], notes
+    )
 
 
-PLANAR = Implementation("a pixel to each lane", _accept, _lower)
+def _lower(request: Request, packing: PlanarPacking | None, threads: int) -> tuple[Launch, Notes]:
+    plan = _for_any_length(request, packing)
+    return plan.cutter.launch(plan.kernel, plan.cutter.shares(threads)), plan.notes
+
+
+PLANAR = Implementation("a pixel to each lane", _accept, _lower, _for_any_length)

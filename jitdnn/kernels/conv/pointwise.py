@@ -8,6 +8,7 @@ Only constant weights of the first form are packed ahead. Otherwise the product 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ..epilogue import Strides
 from ..matmul import planner
@@ -21,6 +22,9 @@ from .implementation import Declined, Implementation, Notes, PackingWork, Reques
 from .problem import ConvProblem, Filter, Image
 
 _LEAST_FILL = 0.9  # of the vectors across a channels-first image
+
+# These are the same for many sizes of image.
+_choose, _constant_packing = lru_cache(1024)(planner.choose), lru_cache(1024)(planner.constant_packing)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ def _accept(request: Request) -> PointwisePacking | Declined | None:
         return Declined("the pixels that it reads are not evenly spaced")
     if problem.x.channels_are_dense:
         if problem.packs_once:
-            return PointwisePacking(planner.constant_packing(w.type, w.inputs, w.outputs, unit, target))
+            return PointwisePacking(_constant_packing(w.type, w.inputs, w.outputs, unit, target))
         return None
     count = problem.pixels // problem.batch
     if problem.sums.integer or problem.x.strides[-1] * problem.axes[-1].stride != problem.x.type.size:
@@ -79,7 +83,7 @@ def _lower(request: Request, packing: PointwisePacking | None, threads: int) -> 
     if not x.channels_are_dense:
         product, names[:2] = product.transposed(), names[1::-1]
     product = product.simplified()
-    choice = planner.choose(*planner.class_of(product, target, specialises=problem.packs_once), unit, target)
+    choice = _choose(*planner.class_of(product, target, specialises=problem.packs_once), unit, target)
 
     def notes() -> Iterator[str]:
         yield f"a plain product: {product.m}x{product.k}:{product.k}x{product.n}"

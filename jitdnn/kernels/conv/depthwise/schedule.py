@@ -9,7 +9,7 @@ from ....isa.lanewise import LaneUnit, holds
 from ...partition import Box
 from ...spec import Launch
 from ...target import CACHE_LINE, PAGE, Target, ceil_div
-from ..blocks import BlockCutter, even_parts, scaled
+from ..blocks import AnyLength, BlockCutter, ConvBlock, even_parts, scaled
 from ..direct import schedule as direct
 from ..implementation import Declined, Implementation, Notes, Request
 from ..patches import POINTER, PatchLayout, block_bytes, is_far_off
@@ -219,11 +219,8 @@ def _accept(request: Request) -> DepthwisePacking | Declined:
     return packing
 
 
-def _lower(request: Request, packing: DepthwisePacking, threads: int) -> tuple[Launch, Notes]:
-    problem, _, target, _ = request
-    cutter = _DepthwiseCutter(problem, target, packing)
-    shares, (_, tile, chunk) = cutter.shares(threads), cutter.shape
-    blocks = [block for share in shares for block in share]
+def _kernel(cutter: _DepthwiseCutter, blocks: Sequence[ConvBlock]) -> tuple[DepthwiseKernel, Notes]:
+    problem, target, packing, (_, tile, chunk) = cutter.problem, cutter.target, cutter.packing, cutter.shape
     layout = PatchLayout.of(problem, target, tile, blocks, _stages_x(problem))
 
     def notes() -> Iterator[str]:
@@ -232,7 +229,22 @@ def _lower(request: Request, packing: DepthwisePacking, threads: int) -> tuple[L
         yield f"tile: {tile[1]}x{tile[2]} pixels of {packing.groups} groups, by {chunk[1]}x{chunk[2]} taps"
         yield from layout.notes()
 
-    return cutter.launch(DepthwiseKernel(layout, packing, chunk), shares), notes
+    return DepthwiseKernel(layout, packing, chunk), notes
 
 
-DEPTHWISE = Implementation("depthwise", _accept, _lower)
+def _lower(request: Request, packing: DepthwisePacking, threads: int) -> tuple[Launch, Notes]:
+    cutter = _DepthwiseCutter(request.problem, request.target, packing)
+    shares = cutter.shares(threads)
+    kernel, notes = _kernel(cutter, [block for share in shares for block in share])
+    return cutter.launch(kernel, shares), notes
+
+
+def _for_any_length(request: Request, packing: DepthwisePacking) -> AnyLength:
+    cutter = _DepthwiseCutter(request.problem, request.target, packing)
+    [blocks] = cutter.shares(1)
+    kernel, notes = _kernel(cutter, blocks)
+    block = max(len(each.pixels[-1]) for each in blocks) // cutter.tile[-1] * cutter.tile[-1]
+    return AnyLength(kernel, cutter, cutter.cycles(cutter.sides), block, notes)
+
+
+DEPTHWISE = Implementation("depthwise", _accept, _lower, _for_any_length)

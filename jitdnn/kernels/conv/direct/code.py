@@ -43,7 +43,8 @@ from .weights import DirectPacking
 
 class DirectTask(IntEnum):
     ZERO_POINT_FACTOR = ConvTask.OWN
-    TILES = ConvTask.OWN + 1  # one count for each border class
+    IS_STAGED = ConvTask.OWN + 1  # if the kernel leaves that to the task
+    TILES = ConvTask.OWN + 2  # one count for each border class
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class DirectKernel:
     window: InputWindow | None
     sums: StagedSums | None
     is_compensated: bool  # then the sums are followed by as many carries
+    task_decides: bool = False  # whether to stage the window, which then has the strides of x
 
     @property
     def nr(self) -> int:
@@ -136,14 +138,19 @@ class _DirectWriter:
                     fill(asm, self.nest.scratch + kernel.sums.at, size, self.vec.type)
             with self._chunks(_TileOperands(x, b, ConvTask.FIRST.words(self.nest))) as source, asm.scope():
                 if kernel.window:
-                    at = source.a, self.nest.in_scratch(0)
-                    limits, channels = ConvTask.INPUTS.words(self.nest), asm.slot(self.channels.length())
-                    kernel.window.stage(asm, at, source.coordinates, limits, channels)
-                    source = source._replace(a=at[1])
+                    source = source._replace(a=self._staged(kernel.window, source))
                 self._multiply(source, targets)
             if kernel.sums:
                 self._finish_staged(kernel.sums, targets[0], results)
         return asm.finish()
+
+    def _staged(self, window: InputWindow, source: _TileOperands) -> Mem:
+        asm, nest, a = self.asm, self.nest, self.asm.slot(source.a)
+        with asm.when(nest.word(DirectTask.IS_STAGED), "ne", 0) if self.kernel.task_decides else asm.scope():
+            asm.mov(a, nest.scratch)
+            limits, channels = ConvTask.INPUTS.words(nest), asm.slot(self.channels.length())
+            window.stage(asm, (source.a, a), source.coordinates, limits, channels)
+        return a
 
     def _weights(self, columns: int) -> Weights:
         packing = self.kernel.packing

@@ -13,7 +13,7 @@ from ....isa.dot import widening_unit
 from ...partition import SHARED_WEIGHTS_COST
 from ...spec import Launch
 from ...target import CACHE_LINE, Target, ceil_div, round_up
-from ..blocks import AXES, HEIGHT, WIDTH, BlockCutter, ConvBlock, scaled
+from ..blocks import AXES, HEIGHT, WIDTH, AnyLength, BlockCutter, ConvBlock, scaled
 from ..implementation import Declined, Implementation, Notes, Request
 from ..problem import ConvProblem, Extent
 from ..staging import RowLengths, StagedSums, staging_bytes
@@ -25,6 +25,7 @@ from .weights import DirectPacking
 
 _BLOCK_SHARE = 1 / 4  # of L2, for a block's window and sums; twice that if the weights only pass through
 _FEWEST_TILES = 8  # in a block, to spread the cost of fetching the weights
+_MOST_TILES_IN_A_SEQUENCE = 32  # in a block, whose whole window a short one clears
 _MOST_COLUMNS = 512  # of a block whose sums are staged
 _BYTES_PER_CYCLE = 16  # of a block's input
 _MOST_OFFSETS = 64  # of a block's window along the width, whose overlaps with the image are worked out
@@ -153,35 +154,29 @@ def estimate(request: Request) -> float:
     return _DirectCutter(problem, target, DirectPacking.of(problem.w, problem.axes[-1], unit)).call_cycles()
 
 
-def _lower(request: Request, packing: DirectPacking, threads: int) -> tuple[Launch, Notes]:
-    problem, _, target, _ = request
-    cutter, unit = _DirectCutter(problem, target, packing), packing.unit
-    shape, shares = cutter.shape, cutter.shares(threads)
-    blocks = [block for share in shares for block in share]
+def _kernel(
+    cutter: _DirectCutter, blocks: Sequence[ConvBlock], borders: Sequence[BorderClass]
+) -> tuple[DirectKernel, Notes]:
+    problem, packing, shape, unit = cutter.problem, cutter.packing, cutter.shape, cutter.packing.unit
     sizes = {block.sides for block in blocks}
     *outputs, columns = map(max, zip(*sizes, strict=True))
-
-    window, why_staged = shape.window(outputs), shape.why_staged()
-    borders = shape.borders()[0]
-    if cutter.is_flat:
-        borders = [(BorderClass.whole(shape.height, packing.taps(problem.w)[-1]), range(0))]
-    zero_point = unit_zero_point(problem, packing)
-
-    def own_fields(block: ConvBlock) -> list[int]:
-        if cutter.is_flat:
-            return [-zero_point, cutter.flat_tiles(window, block.sides)]
-        own = block.pixels[shape.row_axis]
-        spans = ((border.height, shape.tiling.outputs(tiles)) for border, tiles in borders)
-        overlaps = (range(max(own.start, span.start), min(own.stop, span.stop), rows) for rows, span in spans)
-        return [-zero_point, *map(len, overlaps)]
+    window, why_staged, task_decides = shape.window(outputs), shape.why_staged(), False
+    if problem.has_any_length and why_staged and not shape.why_staged(reads_padding=False):
+        pitch = problem.x.strides[-1]
+        is_alike = pitch == window.pitch or (pitch % CACHE_LINE == 0 and 0 < pitch <= 2 * window.pitch)
+        if task_decides := is_alike and window.sides[WIDTH].step == window.sides[WIDTH].segments == 1:
+            window, why_staged = (
+                replace(window, pitch=pitch),
+                "it reads padding; the others are read in place",
+            )
 
     # A store of the window may pass its end by a vector, and a flat tile reads on into what follows.
     corrections_at = window.size + 2 * CACHE_LINE if why_staged else 0
-    sums, is_corrected = None, bool(zero_point)
+    sums, is_corrected = None, bool(unit_zero_point(problem, packing))
     if cutter.stages_sums:
         corrections = is_corrected * round_up(round_up(columns, shape.nr) * problem.sums.size, CACHE_LINE)
         sizes.add((*cutter.sums_box(window, outputs), columns))
-        sums = StagedSums.of(problem, target.level, corrections_at + corrections, sizes)
+        sums = StagedSums.of(problem, unit.level, corrections_at + corrections, sizes)
     has_tile_for_each_panel = math.prod(outputs) >= shape.vectors * shape.height
     kernel = DirectKernel(
         packing=packing,
@@ -194,7 +189,7 @@ def _lower(request: Request, packing: DirectPacking, threads: int) -> tuple[Laun
         row_axis=shape.row_axis,
         loops=tuple(i for i in AXES[: 2 if cutter.is_flat else 4] if i != shape.row_axis and outputs[i] > 1),
         skipped_axes=shape.skipped_axes,
-        borders=tuple(border for border, _ in borders),
+        borders=tuple(borders),
         vectors=shape.vectors,
         unroll=1 if cutter.is_flat else 2 if shape.height * shape.vectors >= 16 else 4,
         prefetches=cutter.streams and columns > shape.nr and has_tile_for_each_panel,
@@ -202,6 +197,7 @@ def _lower(request: Request, packing: DirectPacking, threads: int) -> tuple[Laun
         window=cutter.staged(window, blocks) if why_staged else None,
         sums=sums,
         is_compensated=cutter.is_compensated,
+        task_decides=task_decides,
     )
 
     def notes() -> Iterator[str]:
@@ -218,7 +214,51 @@ def _lower(request: Request, packing: DirectPacking, threads: int) -> tuple[Laun
         if is_corrected:
             yield "zero point: corrected with the sums of the weights"
 
+    return kernel, notes
+
+
+def _lower(request: Request, packing: DirectPacking, threads: int) -> tuple[Launch, Notes]:
+    cutter = _DirectCutter(request.problem, request.target, packing)
+    shape, shares, borders = cutter.shape, cutter.shares(threads), cutter.shape.borders()[0]
+    if cutter.is_flat:
+        borders = [(BorderClass.whole(shape.height, packing.taps(request.problem.w)[-1]), range(0))]
+    kernel, notes = _kernel(
+        cutter, [block for share in shares for block in share], [each for each, _ in borders]
+    )
+    first_fields = -unit_zero_point(request.problem, packing), 1
+
+    def own_fields(block: ConvBlock) -> list[int]:
+        if cutter.is_flat and kernel.window:
+            return [*first_fields, cutter.flat_tiles(kernel.window, block.sides)]
+        own = block.pixels[shape.row_axis]
+        spans = ((border.height, shape.tiling.outputs(tiles)) for border, tiles in borders)
+        overlaps = (range(max(own.start, span.start), min(own.stop, span.stop), rows) for rows, span in spans)
+        return [*first_fields, *map(len, overlaps)]
+
     return cutter.launch(kernel, shares, own_fields), notes
 
 
-DIRECT = Implementation("direct", _accept, _lower)
+def _for_any_length(request: Request, packing: DirectPacking) -> AnyLength:
+    """Its tiles multiply the padding too. Ever shorter ones cover what the tallest leave."""
+    cutter, w = _DirectCutter(request.problem, request.target, packing), request.problem.w
+    tallest = cutter.shape.height
+    block = min(cutter.largest[WIDTH] * cutter.tile[WIDTH], _MOST_TILES_IN_A_SEQUENCE * tallest)
+    heights = [tallest] + [height for height in (8, 4, 2, 1) if height < tallest and not cutter.is_flat]
+    pixels = range(1), range(1), range(1), range(block)
+    widest = ConvBlock(range(1), 1, pixels, *cutter.channels(range(cutter.most_channel_tiles)))
+    kernel, notes = _kernel(
+        cutter, [widest], [BorderClass.whole(each, packing.taps(w)[-1]) for each in heights]
+    )
+    factor = -unit_zero_point(request.problem, packing)
+
+    def own_fields(left: int, is_padded: bool) -> list[int]:
+        fields = [factor, is_padded]
+        for height in heights:
+            count, left = divmod(round_up(left, heights[-1]), height)
+            fields.append(count)
+        return fields
+
+    return AnyLength(kernel, cutter, cutter.cycles(cutter.sides), block, notes, True, own_fields)
+
+
+DIRECT = Implementation("direct", _accept, _lower, _for_any_length)

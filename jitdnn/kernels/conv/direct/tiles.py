@@ -74,7 +74,8 @@ class DirectShape:
         """A correction is for all the taps, and joined taps or a flat tile cannot leave any out."""
         packing = self.packing
         is_joined = axis == WIDTH and packing.joined > 1
-        return not (is_joined or packing.is_for_tiles or unit_zero_point(self.problem, packing))
+        is_fixed = not (is_joined or packing.is_for_tiles or self.problem.has_any_length)
+        return is_fixed and not unit_zero_point(self.problem, packing)
 
     @property
     def skipped_axes(self) -> tuple[int, ...]:
@@ -101,7 +102,7 @@ class DirectShape:
         apart = self.problem.x.all_strides[self.row_axis] * self.tiling.axis.stride
         return apart % (PAGE // 2) == 0 and self.height > _L1_WAYS
 
-    def why_staged(self) -> str | None:
+    def why_staged(self, reads_padding: bool | None = None) -> str | None:
         x, unit = self.problem.x, self.packing.unit
         reasons = {
             f"{unit.instruction} takes {unit.a_type.numpy_name}": x.type is not unit.a_type,
@@ -109,7 +110,7 @@ class DirectShape:
             "a tile register takes evenly spaced rows": self.packing.is_for_tiles,
             "its pixels are not side by side": self.packing.joined > 1
             and x.strides[-1] != self.packing.channels * x.type.size,
-            "the tile reads its padding": self.reads_padding(),
+            "the tile reads its padding": self.reads_padding() if reads_padding is None else reads_padding,
             "a tile's pixels would compete for the same sets of L1": self.is_crowded,
         }
         return next((reason for reason, applies in reasons.items() if applies), None)

@@ -1,0 +1,98 @@
+"""1-D convolution at any length with one kernel, since a model meets a new length with every sentence.
+
+The kernel is chosen for a long *nominal* problem, and takes blocks of up to a fixed number of pixels. A real
+length then costs only its tasks. The blocks that stay clear of the padding are all alike, so one task
+repeats over them, and the tasks do not grow with the length.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..nest import Axis
+from ..partition import Box, partition
+from ..spec import Launch
+from ..target import ceil_div, round_up
+from .blocks import AnyLength, ConvBlock, even_parts
+from .problem import ConvProblem, Extent
+
+_NOMINAL_OUTPUTS = 1021  # a prime, so that the kernel expects a ragged last tile
+_FEWEST_IN_A_BATCH = 32  # shorter sequences are better tiled across the batch
+_TAPS_PER_OUTPUT = 4  # a longer filter than this is no sliding window
+
+
+def nominal(problem: ConvProblem) -> ConvProblem | None:
+    """None unless it is a sequence whose strides do not follow its length."""
+    *others, axis = problem.axes
+    if (
+        any(each != Extent() for each in others)
+        or not 1 < axis.taps <= _TAPS_PER_OUTPUT * axis.outputs
+        or (problem.batch > 1 and axis.outputs < _FEWEST_IN_A_BATCH)
+        or not (problem.x.channels_are_dense and problem.out.channels_are_dense)
+    ):
+        return None
+    long = replace(
+        axis, inputs=axis.span(_NOMINAL_OUTPUTS), outputs=_NOMINAL_OUTPUTS, before=int(axis.is_padded)
+    )
+    x, *results = (replace(image, batch_stride=0) for image in (problem.x, *problem.results))
+    return replace(problem, batch=1, axes=(*others, long), x=x, results=tuple(results), has_any_length=True)
+
+
+def launch(plan: AnyLength, problem: ConvProblem, threads: int) -> Launch:
+    cutter, axis = plan.cutter, problem.axes[-1]
+    groups, *_, nominal_tiles, channel_tiles = cutter.sides
+    tile, tile_cycles = cutter.tile[-1], plan.cycles / nominal_tiles / channel_tiles / groups
+    # The outputs that read no padding
+    inside = range(
+        ceil_div(axis.before, axis.stride), (axis.inputs + axis.before - axis.span(1)) // axis.stride + 1
+    )
+
+    def runs(outputs: range) -> Iterator[tuple[range, int, bool]]:
+        """A block, how many like it follow one another, and whether it reads padding."""
+        size = round_up(ceil_div(len(outputs), ceil_div(len(outputs), plan.block)), tile)
+        while outputs:
+            block = outputs[:size]
+            is_padded = block[0] not in inside or block[-1] not in inside
+            count = 1 if is_padded else len(range(block.start, min(inside.stop, outputs.stop))) // size or 1
+            yield block, count, is_padded
+            outputs = outputs[count * size :]
+
+    def tasks(box: Box) -> Iterator[list[int]]:
+        images, own_groups, tiles, channels = box
+        outputs = range(tiles.start * tile, min(tiles.stop * tile, axis.outputs))
+        parts = even_parts(
+            channels if plan.splits_channels else range(channel_tiles), cutter.most_channel_tiles
+        )
+        for pixels, count, is_padded in runs(outputs):
+            own, along = plan.own_fields(len(pixels), is_padded), None
+            if count > 1:
+                results = (len(pixels) * image.strides[-1] for image in problem.results)
+                along = Axis(count, (len(pixels) * axis.stride * problem.x.strides[-1], 0, *results))
+            for image in images if along else images[:1]:
+                for part in parts:
+                    box_of_pixels = range(image, image + 1), range(1), range(1), pixels
+                    block = ConvBlock(
+                        own_groups, count if along else len(images), box_of_pixels, *cutter.channels(part)
+                    )
+                    yield block.record(problem, cutter.group_bytes, *own, repeated=along)
+
+    def cycles(sides: Sequence[int]) -> float:
+        """Each box fetches its weights, which takes about as long as a tile or two."""
+        *outer, tiles, channels = sides
+        return (
+            math.prod(outer)
+            * (tiles + 1)
+            * (channels if plan.splits_channels else channel_tiles)
+            * tile_cycles
+        )
+
+    sides = [
+        problem.batch,
+        groups,
+        ceil_div(axis.outputs, tile),
+        channel_tiles if plan.splits_channels else 1,
+    ]
+    shares = [[task for box in share for task in tasks(box)] for share in partition(sides, threads, cycles)]
+    return Launch(plan.kernel, shares, problem.buffers, cycles(sides))
