@@ -32,22 +32,6 @@ def embed(x: Array, corner: Sequence[int], shape: Sequence[int]) -> Array:
     return result
 
 
-def windows(
-    x: Array,
-    axes: Sequence[int],
-    taps: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    filler: float,
-) -> Array:
-    """Along each of `axes`, one element for each window. New last axes run through the window."""
-    widths, steps = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
-    for axis, step, margin in zip(axes, stride, padding, strict=True):
-        widths[axis], steps[axis] = (margin, margin), slice(None, None, step)
-    padded = np.pad(x.astype(np.float64), widths, constant_values=filler)
-    return np.lib.stride_tricks.sliding_window_view(padded, taps, tuple(axes))[tuple(steps)]
-
-
 def element_offsets(array: Array) -> Array:
     """How many elements further on in memory each is than the first."""
     indices: Sequence[Array] = np.indices(array.shape, sparse=True)

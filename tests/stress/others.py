@@ -60,7 +60,7 @@ def eltwise(draw):
 
 def pool(draw):
     rank, channels_last = draw.choice([1, 2, 2, 3]), draw.chance(0.5)
-    kernel = [draw.size((12, 5, 3)[rank - 1]) for _ in range(rank)]
+    kernel = [draw.size((80, 14, 5)[rank - 1]) for _ in range(rank)]
     padding = [draw.randint(0, taps // 2) for taps in kernel]
     batch, channels, *sides = draw.shape(rank + 2, draw.work(50_000))
     sides = [max(side, taps - 2 * margin) for side, taps, margin in zip(sides, kernel, padding, strict=True)]
@@ -68,7 +68,20 @@ def pool(draw):
     options = {"kernel": kernel, "padding": padding, "channels_last": channels_last} | _result(draw, FLOATS)
     options["stride"] = None if draw.chance(0.3) else [draw.size(4) for _ in kernel]
     function, error = draw.choice([(jd.max_pool, Tolerance()), (jd.avg_pool, Tolerance(0, 2**-22))])
+    options["ceil_mode"] = draw.chance(0.3)
+    if function is jd.avg_pool:
+        options["count_include_pad"] = draw.chance(0.5)
     return Case(function, {"x": draw.whole(shape, draw.choice(FLOATS), may_be_nan=True)}, options, error)
+
+
+def resize(draw):
+    rank, channels_last, is_linear = draw.choice([1, 2, 2, 3]), draw.chance(0.5), draw.chance(0.5)
+    shape = [max(side, 1) for side in draw.shape(rank + 2, draw.work(10_000))]
+    size = [draw.randint(1, 2 * side) for side in (shape[1:-1] if channels_last else shape[2:])]
+    options = {"size": size, "channels_last": channels_last} | _result(draw, FLOATS)
+    options |= {"mode": "linear", "align_corners": draw.chance(0.5)} if is_linear else {}
+    x = draw.normal(tuple(shape), draw.choice(FLOATS))
+    return Case(jd.resize, {"x": x}, options, Tolerance(1e-5) if is_linear else Tolerance())
 
 
 def softmax(draw):
