@@ -154,12 +154,16 @@ def conv_gradient(draw):
     window = {name: forward.options[name] for name in names}
     shape = (len(x), *jd.conv(x[:0], w, isa="reference", **window).shape[1:])
     grad, sides = draw.whole(shape, x.dtype.type), x.shape[1:-1] if window["channels_last"] else x.shape[2:]
-    if x.dtype.kind not in "iu" and draw.chance(0.5) or not all(sides):
+    if (x.dtype.kind not in "iu" and draw.chance(0.5)) or not all(sides):
         x, grad = (draw.whole(each.shape, draw.choice(FLOATS)) for each in (x, grad))
-        return Case(jd.conv_weight_grad, {"x": x, "grad": grad, "w_shape": w.shape}, window | {"algorithm": "direct"})
+        return Case(
+            jd.conv_weight_grad, {"x": x, "grad": grad, "w_shape": w.shape}, window | {"algorithm": "direct"}
+        )
     reach = (np.array(w.shape[2:]) - 1) * window["dilation"] + 1
     spare = (sides + np.sum(window["padding"], 1) - reach) % window["stride"]
     channels = (w.shape[1] * window["groups"],)
     options, error = _options(draw, x.dtype.type, x.shape, channels, channels)
     options |= window | {"output_padding": spare.tolist(), "algorithm": "direct"}
-    return Case(jd.conv_transpose, {"x": grad, "w": w}, options, error, draw.choice([None, jd.ConvTranspose]), ("w",))
+    return Case(
+        jd.conv_transpose, {"x": grad, "w": w}, options, error, draw.choice([None, jd.ConvTranspose]), ("w",)
+    )

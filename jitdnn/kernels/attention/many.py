@@ -24,10 +24,13 @@ from ..epilogue import Matrix
 from ..expr.emit import emit
 from ..expr.node import Expr, read, select
 from ..nest import Cursors, Span, at_most, each_part, fork, step
+from ..stage import stage_rows
+from ..target import PAGE
 from ..tile import Term, VectorTile, Weights
 from .common import MASK, OUT, Attention, AttentionSpec, AttentionTask, K, Q, V
 
 HEIGHT = 6
+MOST_COPIED_BYTES = 1 << 20  # of a head's keys, and of its values
 _SPARE_ROWS = 32  # that a whole square or tile may reach
 
 
@@ -38,10 +41,14 @@ def _suits_the_tile(matrix: Matrix) -> bool:
 
 class ManyQueriesKernel(NamedTuple):
     spec: AttentionSpec
-    vectors: int  # of queries, in a block
+    vectors: int  # of queries, in a whole block
+    copies: bool  # a head's keys and values are first copied side by side, as float32
 
     def generate(self) -> Program:
-        return ManyQueries(self.spec, self.vectors).write()
+        if not self.copies:
+            return ManyQueries(self.spec, self.vectors).write(narrows=True)
+        k, v = (Matrix(F32, Attention.pitch(each), 4) for each in (self.spec.width, self.spec.value_width))
+        return ManyQueries(self.spec._replace(k=k, v=v), self.vectors).write(True, self.spec)
 
 
 class ManyQueries(Attention):
@@ -57,8 +64,9 @@ class ManyQueries(Attention):
         )
         self.most, self.total, self.decay = (self.reserve(self.row_bytes) for _ in range(3))
 
-    def write(self) -> Program:
-        asm, spec, height = self.asm, self.spec, self.row_bytes // 4
+    def write(self, narrows: bool = False, given: AttentionSpec | None = None) -> Program:
+        """If it `narrows`, the last queries get blocks half as wide, and so on. `given` is before a copy."""
+        asm, spec, lanes, whole = self.asm, self.spec, self.vec.lanes, self.offsets
         down = [spec.q.row_stride, 0, 0, spec.mask.row_stride if spec.mask else 0, 0, 0, spec.out.row_stride]
         with self.unit.configured(asm), self.nest.axes() as outer, asm.scope():
             at, keys = fork(asm, outer, down), self.key_count(outer)
@@ -66,14 +74,32 @@ class ManyQueries(Attention):
                 asm.slot(self.nest.word(each))
                 for each in (AttentionTask.ROWS, AttentionTask.ROWS_AFTER_FIRST)
             )
-            with asm.while_(left, "g", 0):
-                self.rows = at_most(asm, left, height)
-                asm.dec(later_rows := asm.slot(self.rows))
-                self._begin(at)
-                self.each_block(at, keys, hidden, later_rows)
-                self._end(at)
-                step(asm, (*at, left, hidden), [*(height * each for each in down), -height, -height])
+            if given:
+                at = (
+                    at[Q],
+                    self._copy(given.k, at[K], keys, spec.width),
+                    self._copy(given.v, at[V], keys, spec.value_width),
+                    *at[MASK:],
+                )
+            for halvings in range(len(whole).bit_length() if narrows else 1):
+                self.offsets = whole[: len(whole) >> halvings]
+                height = len(self.offsets) * lanes
+                with asm.while_(left, "g", height - lanes if narrows else 0):
+                    self.rows = at_most(asm, left, height)
+                    asm.dec(later_rows := asm.slot(self.rows))
+                    self._begin(at)
+                    self.each_block(at, keys, hidden, later_rows)
+                    self._end(at)
+                    step(asm, (*at, left, hidden), [*(height * each for each in down), -height, -height])
         return asm.finish()
+
+    def _copy(self, matrix: Matrix, source: Mem, keys: Mem, width: int) -> Mem:
+        """Heads that interleave would fill only a few of each cache's sets, and defeat its prefetchers."""
+        asm, place = self.asm, self.reserve(MOST_COPIED_BYTES + PAGE)
+        asm.comment("copy a head")
+        with asm.when(keys, "g", 0):
+            stage_rows(asm, self.unit, place, self.pitch(width), source, matrix, keys, Span(asm, width))
+        return self.nest.in_scratch(place.displacement)
 
     # Transposes
 

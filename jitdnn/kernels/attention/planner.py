@@ -16,14 +16,15 @@ from ..nest import Axis, own_word, task_record
 from ..partition import Box, partition
 from ..spec import KernelSpec, Launch, Shares
 from ..target import ceil_div
-from .common import MASK, OUT, PIECES, AttentionSpec, AttentionTask, Edges, K, Q, V
+from .common import MASK, OUT, PIECES, Attention, AttentionSpec, AttentionTask, Edges, K, Q, V
 from .few import FewQueriesKernel
-from .many import ManyQueriesKernel
+from .many import MOST_COPIED_BYTES, ManyQueriesKernel
 from .paired import PairedKernel
 from .pieces import MERGE, PiecesKernel, least_piece, piece_count, row_bytes
 
 _BLOCK = 96  # keys: whole tiles and whole vectors, whose scores stay in L1
 _BYTES_PER_CYCLE = 8
+_WIDEST_COPIED = 2048  # bytes of a row. Wider ones fill whole pages where they lie
 _MANY_HEADS = 32  # enough for the threads of most machines. Fewer are cut into twice as many pieces in all
 _BY_QUERY = Q, MASK, OUT  # the buffers that have a row for each query
 
@@ -125,17 +126,33 @@ class _Tasks:
 
 
 def plan_many(problem: AttentionProblem, threads: int, buffers: Sequence[str], unit: DotUnit) -> Planned:
-    vectors = _vectors(problem.queries, problem.lanes, 4 if problem.level.evex else 2)
+    vectors, is_paired = 4 if problem.level.evex else 2, unit.b_type is not F32
+    if is_paired:  # whose blocks all have one width
+        vectors = _vectors(problem.queries, problem.lanes, vectors)
     rows, block = vectors * problem.lanes, 2 * unit.run * unit.depth or _BLOCK  # narrow sums want whole runs
     tasks, cycles = _Tasks(problem, rows, block), problem.cycles(rows)
-    kernel: KernelSpec = ManyQueriesKernel(tasks.spec, vectors)
+    kernel: KernelSpec = ManyQueriesKernel(tasks.spec, vectors, copies := _copies(problem))
     notes = [f"lanes: a query to each; blocks of {rows} queries and {block} keys", f"unit: {unit}"]
-    if unit.b_type is not F32:
+    if copies and not is_paired:
+        notes.append("keys and values: copied side by side as float32, a head at a time")
+    if is_paired:
         kernel = PairedKernel(tasks.spec, vectors, unit)
         notes[-1] += f"; the softmax's weights are rounded to {unit.b_type.numpy_name}"
     return [
         Launch(kernel, tasks.shares(threads, cycles), buffers[:PIECES], math.prod(tasks.sides) * cycles)
     ], notes
+
+
+def _copies(problem: AttentionProblem) -> bool:
+    pairs = (problem.matrices[K], problem.width), (problem.matrices[V], problem.value_width)
+    widest = Attention.pitch(max(problem.width, problem.value_width))
+    is_plain = all(
+        each.type is F32
+        and min(abs(each.row_stride), abs(each.column_stride)) == 4
+        and abs(each.row_stride) <= 4 * width
+        for each, width in pairs
+    )
+    return not is_plain and widest <= _WIDEST_COPIED and problem.keys * widest <= MOST_COPIED_BYTES
 
 
 def _vectors(queries: int, lanes: int, most: int) -> int:
