@@ -7,20 +7,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import onnxruntime
-from safetensors.numpy import save_file
 
 import jitdnn as jd
-from bench import flags, onnx_models, report
+from bench import flags, report
 from bench.suite import Suite
-from examples import resnet50
+from examples import resnet50_onnx
 
 SUITE = Suite("start-up", "From a process's start to the first result", "", [])
 
 _RUNS = 5
 _PROGRAMS = {
     "jitdnn": """
-from examples import resnet50
-resnet50.ResNet50(resnet50.load(folder)[0])(np.ones((1, 224, 224, 3), np.float32))
+import jitdnn
+jitdnn.load(folder / "model.onnx")(np.ones((1, 3, 224, 224), np.float32))
 """,
     "ONNX Runtime": """
 import onnxruntime
@@ -41,11 +40,10 @@ def measure(program: str, folder: str) -> tuple[float, int]:
 
 
 def main() -> None:
-    docs, (weights, _) = flags.parser_for("bench.start_up", __doc__).parse_args().docs, resnet50.load(None)
+    docs = flags.parser_for("bench.start_up", __doc__).parse_args().docs
     lines = ["| ResNet-50 in float32 | seconds | peak memory, MiB |", "| :-- | --: | --: |"]
     with TemporaryDirectory() as folder:
-        save_file(weights, Path(folder, "model.safetensors"))
-        Path(folder, "model.onnx").write_bytes(onnx_models.resnet50(weights))
+        Path(folder, "model.onnx").write_bytes(resnet50_onnx.export())
         for name, program in _PROGRAMS.items():
             seconds, peak = sorted(measure(program, folder) for _ in range(_RUNS))[_RUNS // 2]
             lines.append(f"| {name} | {seconds:.2f} | {peak >> 10} |")

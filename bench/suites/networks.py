@@ -26,17 +26,13 @@ class Network:
         import onnxruntime
 
         from bench import onnx_models
-        from examples import minilm, resnet50
+        from examples import minilm, resnet50_onnx
 
         rng, threads = np.random.default_rng(0), jd.get_num_threads()
         if self.name == "ResNet-50":
-            weights, _ = resnet50.load(None)
-            model, inputs = (
-                resnet50.ResNet50(weights, self.dtype),
-                [rng.standard_normal((1, 224, 224, 3), "f")],
-            )
-            session = onnx_models.session(onnx_models.resnet50(weights), threads)
-            feed = {"images": inputs[0].transpose(0, 3, 1, 2).copy()}
+            source, inputs = resnet50_onnx.export(), [rng.standard_normal((1, 3, 224, 224), "f")]
+            model = jd.load(source, fpmath="bf16" if self.dtype == "bfloat16" else "strict")
+            session, feed = onnx_models.session(source, threads), {"images": inputs[0]}
             theirs = lambda: session.run(None, feed)[0]  # noqa: E731
         else:
             model, encode = minilm.MiniLM(minilm.load(None)[0], self.dtype), onnx_models.minilm(threads)

@@ -6,15 +6,24 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import jitdnn as jd
 from jitdnn.cli import drivers  # noqa: F401 (it fills DRIVERS)
 from jitdnn.cli.case import DRIVERS
-from jitdnn.cli.commands import bench, check, dump, explain, probe
+from jitdnn.cli.commands import bench, bench_model, check, check_model, dump, explain, probe
 from jitdnn.cli.flags import Parser, positive_integer
+from jitdnn.cli.model import ModelCase
 
 _COMMANDS = {"probe": probe, "dump": dump, "explain": explain, "bench": bench, "check": check}
-_TAKE_A_PATH = ("-o", "--output", "--batch")  # which may be spelled like a primitive
+_FOR_MODELS = {"bench": bench_model, "check": check_model}
+_TAKE_A_PATH = ("-o", "--output", "--batch", "--inputs")  # which may be spelled like a primitive
+_REFUSALS = (
+    jd.UnsupportedIsaError,
+    NotImplementedError,
+    ModuleNotFoundError,
+    IndexError,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except (ValueError, TypeError, OSError, MemoryError, jd.UnsupportedIsaError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, *_REFUSALS) as error:
         print("jitdnn:", *(str(error) or "out of memory").split(), file=sys.stderr)
         return 2
 
@@ -43,13 +52,15 @@ def _run(argv: Sequence[str]) -> int:
     if command is probe:
         parser = Parser(prog="jitdnn probe", description=probe.__doc__)
     else:
-        primitive = _take_primitive(words)
-        parser = Parser(
-            prog=f"jitdnn {name} {primitive}", description=command.__doc__, epilog=DRIVERS[primitive].grammar
-        )
-        parser.set_defaults(driver=DRIVERS[primitive])
+        driver: Any
+        if _names_a_model(words):
+            command, subject, driver = _FOR_MODELS.get(name, command), "", ModelCase
+        else:
+            subject, driver = f" {(primitive := _take_primitive(words))}", DRIVERS[primitive]
+        parser = Parser(prog=f"jitdnn {name}{subject}", description=command.__doc__, epilog=driver.grammar)
+        parser.set_defaults(driver=driver)
         parser.add_argument("--threads", type=positive_integer, metavar="N", help="use at most N threads")
-        DRIVERS[primitive].add_flags(parser)
+        driver.add_flags(parser)
     command.add_arguments(parser)
     status: int = command.run(parser.parse_intermixed_args(words))
     return status
@@ -59,7 +70,8 @@ def _command_parser() -> Parser:
     summaries = "\n".join(f"  {name:9}{command.__doc__}" for name, command in _COMMANDS.items())
     parser = Parser(
         prog="jitdnn",
-        usage="jitdnn COMMAND [PRIMITIVE] [PROBLEM ...] [options]",
+        usage="jitdnn COMMAND [PRIMITIVE] [PROBLEM ...] [options]\n"
+        "       jitdnn COMMAND MODEL.onnx [options]",
         description=f"commands:\n{summaries}\n\nprimitives: {', '.join(DRIVERS)}",
         epilog="Start with `jitdnn bench`. `jitdnn COMMAND --help` lists a command's options.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -67,6 +79,14 @@ def _command_parser() -> Parser:
     parser.add_argument("--version", action="version", version=f"jitdnn {jd.__version__}")
     parser.add_argument("command", choices=[*_COMMANDS], help=argparse.SUPPRESS)
     return parser
+
+
+def _names_a_model(words: Sequence[str]) -> bool:
+    pairs = zip(["", *words], words, strict=False)
+    return any(
+        word.lower().endswith(".onnx") and word[0] != "-" and before not in _TAKE_A_PATH
+        for before, word in pairs
+    )
 
 
 def _take_primitive(words: list[str]) -> str:

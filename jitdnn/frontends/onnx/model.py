@@ -116,12 +116,6 @@ class Model(Compiled):
         self._outputs, self._metadata = list(map(_described, graph.output)), _metadata(proto)
         self._name, self._flow = path.name if path else "model", reader.flow()
         self._places = {each.name: place for place, each in enumerate(self._outputs)}
-        outputs = self._flow.outputs
-        self._borrowed = [
-            place
-            for place, each in enumerate(outputs)
-            if not each.maker or each.maker.on_host or each in outputs[:place]
-        ]
         if declined := ", ".join(f"{name} {why}".strip() for name, why in reader.declined.items()):
             if strict:
                 raise NotImplementedError(
@@ -180,7 +174,7 @@ class Model(Compiled):
             results = self._flow(*arguments)
         except ValueError as error:
             raise ValueError(f"{error}. The model expects {self._expected()}") from error
-        for place in self._borrowed:
+        for place in self._flow.borrowed:
             results[place] = copy.deepcopy(results[place])
         return results
 

@@ -140,21 +140,18 @@ class Reader:
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         self._types, self._count = Types(), 0
         self._flows: list[Flow] = []
-        self.names: dict[str, Value] = {}
         self.declined: dict[str, str] = {}  # the operators with no generated code, and why
 
-    def flow(self, outputs: Sequence[str] | None = None) -> Flow:
+    def flow(self) -> Flow:
         opsets = opsets_of(self._model)
-        scope = Scope(Network(self._compiler, self._flows), self.names, opsets)
+        scope = Scope(Network(self._compiler, self._flows), {}, opsets)
         with np.errstate(all="ignore"):
             inputs, results = self._graph(self._model.graph, scope)
-        results = results if outputs is None else [self.names[each] for each in outputs]
         Flow(scope.network, inputs, results)
         self._types = Types()
-        self.names.clear()
         del scope  # so that a weight that was folded into another is freed before the rest are copied
         for flow in self._flows:
-            flow.hold_weights()
+            flow.settle()
         return self._flows[-1]
 
     def _graph(self, graph: GraphProto, scope: Scope) -> tuple[list[Value], list[Value]]:
@@ -255,13 +252,15 @@ class Reader:
         attributes = {each.name: self._attribute(each, scope) for each in node.attribute}
         if signature.counts_outputs:
             attributes[COUNT] = count
-        self._types.require_supported(node.op_type, inputs, attributes)
+        moves_text = self._types.moves_text(node.op_type, inputs)
+        if not moves_text:
+            self._types.require_supported(node.op_type, inputs, attributes)
         if entry.is_rule:
             made = entry.function(scope.network, *inputs, **attributes)
             if len(outputs := [made] if isinstance(made, Value) else made) < count:
                 raise Declined(f"with {count} outputs")
             return list(outputs)
-        made = Node(scope.network.label, entry.function, inputs, attributes)
+        made = Node(scope.network.label, entry.function, inputs, attributes, on_host=moves_text)
         made.like = [each if each is not None and each < len(inputs) else None for each in like[:count]]
         return scope.network.add(made, count)
 

@@ -16,7 +16,6 @@ import numpy as np
 from ...graph.nodes import Source
 from ...ops.run import Constant
 from ..numpy.trace import current, is_supported
-from ..numpy.tracer import Memory, Tracer
 from ..numpy.values import lift
 from .network import Compiler, Network, Node, Value, blamed, plain
 from .sizes import sizes, with_sizes
@@ -42,7 +41,7 @@ def _is_data(node: Node) -> bool:
 
 
 def _reads_shapes(node: Node) -> bool:
-    return not _is_data(node) and "Shaped" in signature_of(node.function).positional
+    return not _is_data(node) and signature_of(node.function).positional[:1] == ("Shaped",)
 
 
 def _make_weight(value: Value) -> None:
@@ -59,12 +58,15 @@ def _on_host(value: Value) -> Any:
 
 
 def _traced(values: Any) -> Any:
-    if isinstance(values, Constant):
-        view = current().view_of(values)
-        return Tracer(Memory(view.node, current()), view, np.dtype(view.type.numpy_name), writeable=False)
     return (
         list(map(_traced, values)) if isinstance(values, list) else values if values is None else lift(values)
     )
+
+
+def _operand(value: Value | None, values: Values, in_numpy: bool) -> Any:
+    if not value or value.constant is None:
+        return values[value]
+    return lift(value.constant) if isinstance(value.constant, Constant) and not in_numpy else _on_host(value)
 
 
 def _frozen(array: Any) -> Any:
@@ -117,23 +119,19 @@ class _Body:
 
     def model(self, *arguments: Any) -> tuple[Any, ...]:
         values: Values = {None: None, **dict(zip(self._arrays, arguments, strict=False))}
-        fixed = dict(zip(self._fixed, map(_thawed, arguments[len(self._arrays) :]), strict=True))
+        fixed: Values = dict(zip(self._fixed, map(_thawed, arguments[len(self._arrays) :]), strict=True))
         node: Node
         current().builder.source = lambda: Source(f"<{node.label}>", 0)
         with blamed(lambda: node.label), np.errstate(all="ignore"):
             for node in self._nodes:
-                operands = []
-                for place, value in enumerate(node.inputs):
-                    if not value or value.constant is None:
-                        operands.append(
-                            fixed[value] if value in fixed and place in node.known else values[value]
-                        )
-                    elif place in node.known or node in self._in_numpy:
-                        operands.append(_on_host(value))
-                    else:
-                        is_weight = isinstance(value.constant, Constant)
-                        operands.append(_traced(value.constant) if is_weight else value.constant)
-                results = with_sizes(node, operands, node in self._in_numpy)
+                in_numpy = node in self._in_numpy
+                operands = [
+                    fixed.get(value)
+                    if value in fixed and at in node.known
+                    else _operand(value, values, in_numpy or at in node.known)
+                    for at, value in enumerate(node.inputs)
+                ]
+                results = with_sizes(node, operands, in_numpy)
                 values.update(
                     zip(node.outputs, map(_traced, results) if _is_data(node) else results, strict=False)
                 )
@@ -154,7 +152,7 @@ class Between:
 
     def run(self, values: Values) -> None:
         node = self.node
-        operands = [_on_host(each) if each and each not in values else values[each] for each in node.inputs]
+        operands = [_operand(each, values, True) for each in node.inputs]
         values.update(zip(node.outputs, map(plain, node(operands)), strict=False))
 
 
@@ -192,29 +190,48 @@ class Flow:
 
     def __init__(self, network: Network, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         needed = _ancestors(outputs, lambda _: False)
-        nodes = [node for node in network.nodes if node in needed]
-        network.flows.append(self)
-        self.inputs, self.outputs = inputs, outputs
+        self.nodes = [node for node in network.nodes if node in needed]
+        self.inputs, self.outputs, self.compiler = inputs, outputs, network.compiler
+        self.steps = list(_steps(self.nodes, outputs, network.compiler))
+        # The places of the results that may be its arguments, its constants, or other results
+        self.borrowed = [
+            place
+            for place, each in enumerate(outputs)
+            if not each.maker or each.maker.on_host or each in outputs[:place]
+        ]
         self.captured: list[Value] = []  # of the graph around it, for its last inputs
-        self.declared: list[
-            tuple[Any, list[int]]
-        ] = []  # its outputs' types and shapes, for a loop of no trips
-        self.steps = list(_steps(nodes, outputs, network.compiler))
-        self._read = [value for node in nodes for value in node.inputs if value]
+        # Its outputs' types and shapes, for a loop of no trips
+        self.declared: list[tuple[Any, list[int]]] = []
+        self._all_nodes = network.nodes
+        network.flows.append(self)
 
-    def hold_weights(self) -> None:
-        """Once nothing more will be folded."""
-        while self._read:
-            _make_weight(self._read.pop())
+    def settle(self) -> None:
+        """Once the model is read. With no cycles left, what is not needed is freed at once."""
+        while self._all_nodes:
+            for value in self._all_nodes.pop().outputs:
+                value.maker = None
+        for node in self.nodes:
+            for value in filter(None, node.inputs):
+                _make_weight(value)
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        """The results may be its arguments or its constants."""
         values = self.start(arguments)
         for step in self.steps:
             step.run(values)
-        return [values[each] if each in values else _on_host(each) for each in self.outputs]
+        return [_operand(each, values, True) for each in self.outputs]
 
     def start(self, arguments: Sequence[Any]) -> Values:
         values: Values = dict(zip(self.inputs, arguments, strict=True))
         values[None] = None
         return values
+
+    def alone(self, node: Node) -> Stage | Between:
+        """One node as a step, with the weights and the shape arithmetic that it reads."""
+        if node.on_host:
+            return Between(node)
+        wanted, own = set(node.inputs), [node]
+        for each in reversed(self.nodes[: self.nodes.index(node)]):
+            if not _is_data(each) and not wanted.isdisjoint(each.outputs):
+                own.append(each)
+                wanted.update(each.inputs)
+        return Stage(own[::-1], node.outputs, self.compiler)

@@ -20,6 +20,7 @@ _SUPPORTED = frozenset(getattr(TensorProto, name) for name in _NAMES.split())
 _NIBBLES = (TensorProto.INT4, TensorProto.UINT4)
 _MOST_SHARED = 8  # elements, of constants that are compared
 _READ_NIBBLES = ("DequantizeLinear", "GatherBlockQuantized")
+_MOVERS = ("ArrayFeatureExtractor", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 
 
@@ -102,6 +103,10 @@ class Types:
         for name, value in zip(node.output, outputs, strict=False):
             if name in found:
                 self._known.setdefault(value, found[name])
+
+    def moves_text(self, name: str, inputs: Sequence[Value | None]) -> bool:
+        """A classifier's labels may be strings. Picking them is no arithmetic, so Python may do it."""
+        return not self.are_usual and name in _MOVERS and element_of(self.of(inputs[0])) == TensorProto.STRING
 
     def require_supported(
         self, name: str, inputs: Sequence[Value | None], attributes: dict[str, Any]

@@ -19,6 +19,7 @@ from . import (
     resampling,
     selection,
     shapes,
+    signals,
 )
 
 __all__ = [
@@ -40,4 +41,5 @@ __all__ = [
     "resampling",
     "selection",
     "shapes",
+    "signals",
 ]

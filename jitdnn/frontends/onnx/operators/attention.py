@@ -11,7 +11,8 @@ from ....api.network import attention as fused_attention
 from ..network import Network, Value
 from ..table import MICROSOFT, Declined, Known, Tensor, operator, rule
 from .common import cast, filled, is_integer, positions, scalar_of, traced_like, transpose_matrices, wide
-from .products import matmul
+from .integers import product_to_floats
+from .products import gemm
 
 
 def _heads(x: Tensor, count: int) -> Tensor:
@@ -224,35 +225,49 @@ def multi_head(
     )
 
 
-@operator("Attention", domain=MICROSOFT)
+@rule("Attention", domain=MICROSOFT)
 def projected_attention(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor = None,
+    network: Network,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *rest: Value | None,
+    outputs: int,
+    **attributes: Any,
+) -> Sequence[Value]:
+    return _of_projections(network, gemm(network, x, weights, bias), rest, outputs, attributes)
+
+
+@rule("QAttention", domain=MICROSOFT)
+def quantized_attention(network: Network, *inputs: Any, outputs: int, **attributes: Any) -> Sequence[Value]:
+    x, weights, bias, x_scale, scale, padding, x_zero, zero, past = (inputs + (None,) * 4)[:9]
+    packed = product_to_floats(network, x, weights, x_scale, scale, x_zero, zero, bias)
+    return _of_projections(network, packed, (padding, past), outputs, attributes)
+
+
+def _of_projections(
+    network: Network, packed: Value, rest: Sequence[Value | None], outputs: int, attributes: dict[str, Any]
+) -> Sequence[Value]:
+    if attributes.pop("do_rotary", 0) or attributes.pop("past_present_share_buffer", 0) or len(rest) > 3:
+        raise Declined("with rotary positions or a shared buffer")
+    return network.several(outputs, _packed_attention, packed, *rest, has_present=outputs > 1, **attributes)
+
+
+def _packed_attention(
+    packed: Tensor,
     padding: Tensor = None,
     past: Tensor = None,
     mask: Tensor = None,
     *,
     num_heads: int,
+    has_present: bool,
     qkv_hidden_sizes: Sequence[int] = (),
-    scale: float = 0.0,
-    mask_filter_value: float = -10000.0,
-    unidirectional: int = 0,
-    outputs: int,
+    **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    width = qkv_hidden_sizes[0] if qkv_hidden_sizes else weights.shape[1] // 3
-    parts = np.split(
-        matmul(x, weights) if bias is None else matmul(x, weights) + bias, [width, 2 * width], -1
-    )
-    inputs = [*parts, None, padding, mask, *(() if past is None else past)]
-    result, *present = multi_head(
-        *inputs,
-        num_heads=num_heads,
-        scale=scale,
-        mask_filter_value=mask_filter_value,
-        unidirectional=unidirectional,
-    )
-    return result, np.stack(present) if outputs > 1 else None
+    width = qkv_hidden_sizes[0] if qkv_hidden_sizes else packed.shape[2] // 3
+    inputs = [*np.split(packed, [width, 2 * width], -1), None, padding, mask, *(() if past is None else past)]
+    result, *present = multi_head(*inputs, num_heads=num_heads, **attributes)
+    return result, np.stack(present) if has_present else None
 
 
 @operator("GroupQueryAttention", domain=MICROSOFT)

@@ -42,16 +42,14 @@ def gather_points(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return traced_like(x, indices)[(*batch, *_coordinates(indices))]
 
 
-def _scattered(x: Tensor, key: tuple[Any, ...], updates: Tensor, reduction: str) -> Tensor:
+def scattered(x: Tensor, key: tuple[Any, ...], updates: Tensor, reduction: str) -> Tensor:
     if reduction == "none":
         result = traced_like(x, updates, *key).copy()
         result[key] = updates
         return result
     if reduction == "mean":  # with the old value as one of the terms
         ones = [filled(np.float64(1), each.shape) for each in (x, updates)]
-        means = _scattered(cast(x, np.float64), key, updates, "add") / _scattered(
-            ones[0], key, ones[1], "add"
-        )
+        means = scattered(cast(x, np.float64), key, updates, "add") / scattered(ones[0], key, ones[1], "add")
         return np.floor(means) if is_integer(x) else means
     combine = CombineOp(
         chosen({"add": "add", "mul": "mul", "max": "max", "min": "max"}, reduction, "reduction")
@@ -70,12 +68,12 @@ def _scattered(x: Tensor, key: tuple[Any, ...], updates: Tensor, reduction: str)
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    return _scattered(x, _elements(indices, axis), updates, reduction)
+    return scattered(x, _elements(indices, axis), updates, reduction)
 
 
 @operator("ScatterND")
 def scatter_points(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    return _scattered(x, _coordinates(indices), updates, reduction)
+    return scattered(x, _coordinates(indices), updates, reduction)
 
 
 @operator("TensorScatter")

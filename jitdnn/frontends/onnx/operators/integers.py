@@ -19,7 +19,7 @@ from ....api.matmul import matmul
 from ...numpy.tracer import Tracer
 from ..files import dtype_of
 from ..network import Network, Value
-from ..table import MICROSOFT, Tensor, rule
+from ..table import MICROSOFT, Shaped, Tensor, rule
 from .common import cast, number, on_axis, transpose_matrices, wide
 from .quantized import Codes, quantize, quantize_dynamically, times_matrix, to_codes
 from .windows import conv_options
@@ -72,8 +72,12 @@ def _filter_sums(w: Tensor) -> Tensor:
     return w.sum(tuple(range(1, w.ndim)), np.int32)
 
 
+def _ones(w: Shaped, *, groups: int) -> Tensor:
+    return np.ones((groups, *w.shape[1:]), np.int8)
+
+
 def _convolution(
-    x: Tensor, w: Tensor, x_zero: Tensor, w_zero: Tensor, filter_sums: Tensor, **attributes: Any
+    x: Tensor, w: Tensor, x_zero: Tensor, w_zero: Tensor, filter_sums: Tensor, ones: Tensor, **attributes: Any
 ) -> Tensor:
     options, is_late = conv_options(x, w, **attributes), isinstance(x_zero, Tracer)
     if is_late:  # the kernels take only a constant zero point
@@ -85,7 +89,7 @@ def _convolution(
     if is_late:
         sums = sums - _int32(x_zero) * on_axis(filter_sums, 1, x.ndim)
     if w_zero is not None:
-        groups, ones = options["groups"], np.broadcast_to(np.int8(1), (options["groups"], *w.shape[1:]))
+        groups = options["groups"]
         windows = conv(x, ones, **options) - (_int32(x_zero) * ones[0].size if is_late else 0)
         windows = np.repeat(windows, w.shape[0] // groups, 1) if groups > 1 else windows
         sums = sums - on_axis(_int32(w_zero), 1, x.ndim) * windows
@@ -102,7 +106,10 @@ def integer_conv(
     **attributes: Any,
 ) -> Value:
     w, w_zero = _centred(network, w, w_zero, is_conv=True)
-    return network.apply(_convolution, x, w, x_zero, w_zero, network.apply(_filter_sums, w), **attributes)
+    ones = w_zero and network.apply(_ones, w, groups=attributes.get("group", 1))
+    return network.apply(
+        _convolution, x, w, x_zero, w_zero, network.apply(_filter_sums, w), ones, **attributes
+    )
 
 
 def _rescaled(sums: Tensor, scale: Tensor, bias: Tensor, *, axis: int, dtype: Any) -> Tensor:

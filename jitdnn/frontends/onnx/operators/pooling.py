@@ -10,7 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ....api.network import avg_pool, max_pool
 from ..table import Known, Tensor, operator
-from .common import ALL, in_wide_floats, is_integer, positions, traced_like, wide
+from .common import ALL, filled, in_wide_floats, is_integer, positions, traced_like, wide
+from .indexing import scattered
 from .windows import Window
 
 
@@ -71,6 +72,20 @@ def unpool(x: Tensor, places: Tensor, shape: Known = None, **attributes: Any) ->
     result = np.zeros_like(traced_like(x, places), shape=math.prod(shape))
     result[places.reshape(-1)] = x.reshape(-1)
     return result.reshape(shape)
+
+
+@operator("Col2Im")
+def fold(x: Tensor, lengths: Known, taps: Known, **attributes: Any) -> Tensor:
+    """The padding's values are summed in one more pixel, which is dropped."""
+    window, area = Window.of(lengths, taps, **attributes), math.prod(lengths)
+    places = (
+        _windows(positions(area).reshape(1, 1, *lengths), window, 0, area, area)
+        .reshape(-1, math.prod(taps))
+        .T
+    )
+    columns = np.moveaxis(x.reshape(-1, *places.shape), 0, -1)
+    sums = scattered(filled(x.dtype.type(0), (area + 1, columns.shape[-1])), (places,), columns, "add")
+    return sums[:area].T.reshape(x.shape[0], -1, *lengths)
 
 
 @operator("AveragePool")

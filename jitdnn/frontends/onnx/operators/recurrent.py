@@ -14,7 +14,7 @@ import numpy as np
 
 from ..network import Network, Value
 from ..stages import Flow
-from ..table import Function, Shaped, Tensor, rule
+from ..table import MICROSOFT, Function, Shaped, Tensor, function_of, rule
 from . import elementwise
 from .common import cast, chosen, filled, lanewise, positions, wide
 
@@ -214,3 +214,15 @@ def _stepped(cell: Function, f: Activations, variant: int, *operands: Any) -> An
 rule("RNN")(_layer(_rnn, 1, ["Tanh"]))
 rule("GRU")(_layer(_gru, 3, ["Sigmoid", "Tanh"]))
 rule("LSTM")(_layer(_lstm, 4, ["Sigmoid", "Tanh", "Tanh"]))
+
+
+@rule("DynamicQuantizeLSTM", domain=MICROSOFT)
+def quantized_lstm(network: Network, x: Value, w: Value, r: Value, *rest: Value, **attributes: Any) -> Any:
+    """Its weights are decoded at load, and its activations are not rounded."""
+    weights = network.apply(_decoded, w, *rest[5:7]), network.apply(_decoded, r, *rest[7:])
+    return function_of("LSTM")(network, x, *weights, *rest[:5], **attributes)
+
+
+def _decoded(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    scale, zero = (cast(each, np.float32).reshape(codes.shape[0], -1, 1) for each in (scale, zero))
+    return (cast(np.swapaxes(codes, 1, 2), np.float32) - zero) * scale
