@@ -149,7 +149,20 @@ def eye(x: Shaped, *, dtype: int = 0, k: int = 0) -> Tensor:
 @rule("Range")
 def range_rule(network: Network, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     """Only the count must be known, so a range that moves along a sequence is traced once."""
-    return network.apply(_range, network.apply(_count, start, limit, delta), start, delta)
+    cast_of = limit.maker if limit.maker and limit.maker.attributes.keys() == {"dtype"} else None
+    if cast_of and not limit.is_data and (start.constant, delta.constant) == (0, 1):
+        count = network.apply(_count_to, *cast_of.inputs, **cast_of.attributes)
+    else:
+        count = network.apply(_count, start, limit, delta)
+    return network.apply(_range, count, start, delta)
+
+
+@on_sizes
+def _count_to(limit: Tensor, *, dtype: Any) -> Tensor:
+    """A length that was cast to a float, as for `arange(n, dtype=float)`, can stay a size."""
+    if limit.dtype == object and dtype.kind == "f" and dtype.itemsize >= 4 and limit.item() < 1 << 24:
+        return limit.reshape(())
+    return np.ceil(wide(cast(cast(limit, np.int64) if limit.dtype == object else limit, dtype)).reshape(()))
 
 
 @on_sizes
