@@ -33,6 +33,7 @@ def _by_rows(op: Op, kernel: KernelSpec, rows: Axis, sizes: Shape, steps: int, t
 @dataclass(frozen=True)
 class TopOp(Op):
     operands = ("keys",)
+    takes_strides = False
 
     count: int
 
@@ -57,6 +58,7 @@ class TopOp(Op):
 @dataclass(frozen=True)
 class SuppressOp(Op):
     operands = ("boxes", "counts", "limit")
+    takes_strides = False
 
     most: int
 
@@ -81,6 +83,7 @@ class SuppressOp(Op):
 @dataclass(frozen=True)
 class CombineOp(Op):
     operands = ("base", "places", "values")
+    takes_strides = False
 
     op: str
 

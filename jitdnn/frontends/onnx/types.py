@@ -17,6 +17,7 @@ from .table import Declined
 
 _NAMES = "FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 UNDEFINED"
 _SUPPORTED = frozenset(getattr(TensorProto, name) for name in _NAMES.split())
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _NIBBLES = (TensorProto.INT4, TensorProto.UINT4)
 _MOST_SHARED = 8  # elements, of constants that are compared
 _READ_NIBBLES = ("DequantizeLinear", "GatherBlockQuantized")
@@ -92,8 +93,9 @@ class Types:
     ) -> None:
         given = {name: self._found(value) for name, value in inputs.items()}
         imports = [helper.make_opsetid(*each) for each in opsets.items()]
-        # Other domains' operators mostly keep their first input's element type.
+        # Other domains' operators mostly give floats of their first input's type, if that has floats.
         first = element_of(next(iter(given.values()), TypeProto()))
+        first = first if first in _FLOATS else TensorProto.UNDEFINED
         found = dict.fromkeys(node.output, helper.make_tensor_type_proto(first, None))
         try:
             if schema:

@@ -9,6 +9,7 @@ import numpy as np
 from ..network import Network, Value
 from ..table import MICROSOFT, Declined, Function, Shaped, Tensor, function_of, rule
 from .integers import quantize_rule
+from .normalization import embed_layer_norm
 from .quantized import dequantize_rule
 
 _OPSET = 13  # of the twins
@@ -50,3 +51,11 @@ def concat(network: Network, *inputs: Value, axis: int) -> Value:
 @rule("QLinearWhere", domain=MICROSOFT)
 def where(network: Network, condition: Value, *inputs: Value) -> Value:
     return _between(network, "Where", inputs[:6], inputs[6:], {}, condition)
+
+
+@rule("QEmbedLayerNormalization", domain=MICROSOFT)
+def embed(network: Network, tokens: Value, segments: Value | None, *inputs: Any, **attributes: Any) -> Any:
+    """Five tensors of codes, a mask, and then their scales and their zero points."""
+    triples = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    floats = [each[0] and dequantize_rule(network, *each) for each in triples]
+    return network.several(2, embed_layer_norm, tokens, segments, *floats, inputs[5], **attributes)

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ....reference.cast import Array
-from ..table import Known, Tensor, operator
+from ..network import Network, Node, Value
+from ..table import Declined, Known, Tensor, operator, rule
 from .common import cast, scalar_of, wide
 
 _LONGEST_DIRECT = 512
@@ -40,26 +41,38 @@ def _transformed(x: Tensor, sign: int, kept: int) -> Tensor:
     return np.swapaxes(outer, -2, -3).reshape(*batch, length, 2)[..., :kept, :]
 
 
-@operator("DFT", since=20)
 def fourier(
     x: Tensor, length: Known = None, axis: Known = -2, *, inverse: int = 0, onesided: int = 0
 ) -> Tensor:
+    """The inverse is that of a real signal's spectrum."""
     rows = np.moveaxis(wide(x), axis := scalar_of(axis), -2)
-    given, is_real = rows.shape[-2], inverse and onesided
-    length = int(scalar_of(length) or (2 * (given - 1) if is_real else given))
-    if is_real:  # each frequency but the first and the last also stands for its mirror image
+    given = rows.shape[-2]
+    length = int(scalar_of(length) or (2 * (given - 1) if inverse else given))
+    if inverse:  # each frequency but the first and the last also stands for its mirror image
         places = np.arange(min(given, length // 2 + 1))
         rows = rows[..., : len(places), :] * cast(1 + (2 * places % length > 0), rows.dtype)[:, None]
     rows = rows[..., :length, :]
     if missing := length - rows.shape[-2]:
         rows = np.pad(rows, [*[(0, 0)] * (x.ndim - 2), (0, missing), (0, 0)])
     result = _transformed(rows, 1 if inverse else -1, length // 2 + 1 if onesided and not inverse else length)
-    return np.moveaxis(result[..., : 1 if is_real else 2] / length if inverse else result, -2, axis)
+    return np.moveaxis(result[..., :1] / length if inverse else result, -2, axis)
 
 
-@operator("DFT", since=17)
-def early_fourier(x: Tensor, length: Known = None, *, axis: int = 1, **attributes: int) -> Tensor:
-    return fourier(x, length, axis, **attributes)
+@rule("DFT", since=20)
+def fourier_rule(network: Network, *inputs: Value | None, inverse: int = 0, onesided: int = 0) -> Value:
+    """The standard's tests of the complex inverse hold it to the very rounding of numpy's FFT."""
+    if inverse and not onesided:
+        raise Declined("with inverse=1 and onesided=0")
+    return network.add(
+        Node(network.label, fourier, inputs, {"inverse": inverse, "onesided": onesided}, like=[0]), 1
+    )[0]
+
+
+@rule("DFT", since=17)
+def early_fourier(
+    network: Network, x: Value, length: Value | None = None, *, axis: int = 1, **attributes: int
+) -> Value:
+    return fourier_rule(network, x, length, network.constant(axis), **attributes)
 
 
 @operator("STFT", since=17)
