@@ -36,7 +36,7 @@ from .staging import RowLengths, StagedSums, fill, in_steps, pitch, staging_byte
 from .window import InputWindow, WindowAxis
 
 POINTER = 8
-_FAR_OFF = 4  # times L2. Larger images are prefetched; for those near by in L3 it costs more than it saves
+_FAR_OFF = 2  # times L2. Larger images are prefetched; for smaller ones it costs more than it saves
 
 
 def is_far_off(problem: ConvProblem, target: Target) -> bool:

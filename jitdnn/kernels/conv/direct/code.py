@@ -40,6 +40,8 @@ from ..window import InputWindow
 from .borders import BorderClass
 from .weights import DirectPacking
 
+_MOST_STREAMS = 3  # of results, each of which takes a register
+
 
 class DirectTask(IntEnum):
     ZERO_POINT_FACTOR = ConvTask.OWN
@@ -62,7 +64,8 @@ class DirectKernel:
     borders: tuple[BorderClass, ...]
     vectors: int
     unroll: int
-    prefetches: bool
+    prefetches: bool  # the next weights
+    results_ahead: bool  # it prefetches the next tiles' results, and their arrays
     corrections_at: int | None  # in scratch, which starts with the window
     window: InputWindow | None
     sums: StagedSums | None
@@ -237,9 +240,11 @@ class _DirectWriter:
         with asm.scope():
             a = Matrix(unit.a_type, self.output_strides[row_axis], unit.a_type.size)
             tile = new_tile(self.vec, unit, border.height, a, self._weights(columns))
-            with tile.adding_to(earlier), self._other_taps(source) as at:
-                for taps, rows in border.tap_loops:
-                    self._add_taps(tile, at, taps, rows)
+            with tile.adding_to(earlier), asm.scope():
+                ahead = self._next_results(targets, border.height, columns) if kernel.results_ahead else []
+                with self._other_taps(source) as at:
+                    for taps, rows in border.tap_loops:
+                        self._add_taps(tile, at, taps, rows, ahead)
             if kernel.sums:
                 tile.store(asm.gpr(targets[0]), pitch)
             else:
@@ -248,6 +253,17 @@ class _DirectWriter:
             asm.advance(self.b_ahead, self.b_tile_stride // kernel.vectors)
             with asm.scope(), asm.when(asm.gpr(self.b_ahead), "ge", 2 * self.b_tile_stride):
                 asm.copy(self.b_ahead, self.b_tile_stride)
+
+    def _next_results(self, targets: Cursors, rows: int, columns: int) -> list[Lookahead]:
+        """A row of each for every pass of the inner loop. A short sum would otherwise wait for them."""
+        ahead = []
+        for cursor, image in zip(targets, self.targets, strict=True):
+            if (stride := image.all_strides[self.kernel.row_axis]) and image.channels_are_dense:
+                ahead.append((cursor, range(0, columns * image.type.size, CACHE_LINE), stride))
+        streams = [Lookahead(self.asm.gpr(at), lines, stride) for at, lines, stride in ahead[-_MOST_STREAMS:]]
+        for stream in streams:
+            self.asm.advance(stream.pointer, rows * stream.distance)
+        return streams
 
     def _if_cut(self, emit: Callable[[], None]) -> None:
         """The staged sums start at zero, so the first chunk is like the others."""
@@ -270,7 +286,9 @@ class _DirectWriter:
                     loops.enter_context(asm.when(coordinate, "b", self.nest.word(ConvTask.INPUTS + axis)))
             yield _TileOperands.of(at)
 
-    def _add_taps(self, tile: Tile, source: _TileOperands, taps: range, rows: range) -> None:
+    def _add_taps(
+        self, tile: Tile, source: _TileOperands, taps: range, rows: range, results: list[Lookahead]
+    ) -> None:
         """Neighbouring taps along the rows' axis that are inside the image for the same rows."""
         asm, kernel, span = self.asm, self.kernel, self.taps[self.kernel.row_axis]
         strides = self.tap_strides[kernel.row_axis], self.b_strides[kernel.row_axis]
@@ -284,7 +302,7 @@ class _DirectWriter:
                     distance = kernel.packing.panel.panel_bytes(kernel.unroll * self.unit.depth)
                     ahead = [Lookahead(asm.gpr(b), range(0, distance, CACHE_LINE), distance)]
                     asm.add(ahead[0].pointer, self.b_ahead)
-                tile.multiply(a, b, [Term(0, 0, rows)], self.k, kernel.unroll, ahead)
+                tile.multiply(a, b, [Term(0, 0, rows)], self.k, kernel.unroll, ahead + results)
                 asm.advance(a_tap, strides[0])
                 asm.advance(b_tap, strides[1])
 

@@ -26,6 +26,7 @@ from .weights import DirectPacking
 _BLOCK_SHARE = 1 / 4  # of L2, for a block's window and sums; twice that if the weights only pass through
 _FEWEST_TILES = 8  # in a block, to spread the cost of fetching the weights
 _MOST_TILES_IN_A_SEQUENCE = 32  # in a block, whose whole window a short one clears
+_LONGEST_SHORT_SUM = 128  # steps; after more, the wait for the result's lines no longer counts
 _MOST_COLUMNS = 512  # of a block whose sums are staged
 _BYTES_PER_CYCLE = 16  # of a block's input
 _MOST_OFFSETS = 64  # of a block's window along the width, whose overlaps with the image are worked out
@@ -178,6 +179,8 @@ def _kernel(
         sizes.add((*cutter.sums_box(window, outputs), columns))
         sums = StagedSums.of(problem, unit.level, corrections_at + corrections, sizes)
     has_tile_for_each_panel = math.prod(outputs) >= shape.vectors * shape.height
+    is_far = problem.has_any_length or problem.image_bytes > cutter.target.l2
+    is_short = problem.w.inputs * problem.w.tap_count <= _LONGEST_SHORT_SUM * unit.depth
     kernel = DirectKernel(
         packing=packing,
         w=problem.w,
@@ -193,6 +196,7 @@ def _kernel(
         vectors=shape.vectors,
         unroll=1 if cutter.is_flat else 2 if shape.height * shape.vectors >= 16 else 4,
         prefetches=cutter.streams and columns > shape.nr and has_tile_for_each_panel,
+        results_ahead=is_far and is_short and not (cutter.stages_sums or unit.run),
         corrections_at=corrections_at if is_corrected else None,
         window=cutter.staged(window, blocks) if why_staged else None,
         sums=sums,
