@@ -13,7 +13,7 @@ from ..epilogue import Strides
 from ..pack import Packing
 from ..summation import MOST_PLAIN_TERMS
 from ..target import CACHE_LINE, Target, ceil_div, even_block, round_up
-from .problem import MatmulProblem
+from .problem import MANY_ROWS, MatmulProblem
 from .schedule import MatmulSchedule, Microkernel
 
 _MOST_NOMINAL_ROWS = 512  # how early B is fetched depends on M, up to this
@@ -46,7 +46,8 @@ def why_staged(problem: MatmulProblem, unit: TileUnit, reuses: int) -> str | Non
 
 
 def schedule(problem: MatmulProblem, unit: TileUnit, target: Target, is_exact: bool) -> MatmulSchedule:
-    m, k, n, a, out = min(problem.m, _MOST_NOMINAL_ROWS), problem.k, problem.n, problem.a, problem.out
+    k, n, a, out = problem.k, problem.n, problem.a, problem.out
+    m = problem.m if problem.m < MANY_ROWS else _MOST_NOMINAL_ROWS
     packing = constant_packing(k, n, unit)
     unit, size = _fitted(unit, m, k, n), unit.b_type.size
     nr, mr = packing.panel, unit.rows if m == unit.rows else 2 * unit.rows

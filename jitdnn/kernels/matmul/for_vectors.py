@@ -15,7 +15,7 @@ from ..summation import MOST_PLAIN_TERMS
 from ..target import CACHE_LINE, PAGE, Target, ceil_div, even_block, round_up
 from .problem import MANY_ROWS, MatmulProblem
 from .schedule import MatmulSchedule, Microkernel
-from .sizes import FAR_ROWS, NEAR_ROWS, rows_in_class
+from .sizes import FAR_ROWS, NEAR_ROWS, RESIDENT_ROWS, rows_in_class
 
 _TALLEST = 12
 _MOST_PLAIN_BLOCKS = 1024  # of K, whose sums are added without compensation
@@ -195,6 +195,15 @@ def _k_ahead(problem: MatmulProblem, shape: _Candidate, kc: int) -> int:
     return max(_BYTES_AHEAD // row_bytes, kc if kc <= _DEEPEST_TRANSPOSED else 0)
 
 
+def _streams_b(problem: MatmulProblem, target: Target, shape: _Candidate) -> bool:
+    """While A stays in L2, packed weights pass through L1 in pieces, each fetched during the one before.
+
+    So little of them is ever waited for, though a network's other layers have pushed them out of L2.
+    """
+    is_large = problem.k * problem.n * shape.unit.b_type.size > target.l1
+    return bool(problem.packing) and shape.in_place and is_large and problem.m <= RESIDENT_ROWS
+
+
 def _blocking(
     problem: MatmulProblem, target: Target, shape: _Candidate, row_tiles: int, is_exact: bool
 ) -> tuple[int, int]:
@@ -218,9 +227,7 @@ def _blocking(
         return kc, round_up(n, nr) if kc >= k else even_block(
             n, target.l1 // 2 // problem.m // unit.sum_type.size // unit.fold, nr
         )
-    is_far = problem.packing and shape.in_place and k * n * size > target.l2
-    if is_far and row_tiles > 1 and problem.m < MANY_ROWS:
-        # B arrives about as fast as it is used. That overlaps best in pieces that pass through L1.
+    if row_tiles > 1 and _streams_b(problem, target, shape):
         return even_block(k, target.l1 // (3 if row_tiles < 4 else 1) // (nr * size), multiple), nr
     budget = int(target.l2 * (_B_SHARE if problem.m >= MANY_ROWS else _FEW_ROWS_B_SHARE))
     deepest = _DEEPEST_TRANSPOSED * (unit.per_lane if unit.sum_type.integer else 1)
@@ -243,7 +250,7 @@ def schedule(problem: MatmulProblem, unit: DotUnit, target: Target, is_exact: bo
     b_ahead, a_ahead, b_streams = 0, 0, 1
     if b := problem.packing:
         packing: Packing | None = b._replace(type=unit.b_type)
-        if row_tiles > 1 and b_bytes > target.l2 // 2:
+        if row_tiles > 1 and (b_bytes > target.l2 // 2 or _streams_b(problem, target, shape)):
             b_ahead = ceil_div(unroll * b.step, CACHE_LINE * row_tiles)
         elif row_tiles == 1 and in_place and b_bytes > target.l2 and (kc >= k or kc > _DEEPEST):
             b_streams = (

@@ -12,7 +12,10 @@ from ..target import Target
 from .problem import MANY_ROWS, MatmulProblem
 
 NEAR_ROWS, FAR_ROWS = 512, 4096  # stand for many rows, whose results do and do not fit in L2
+RESIDENT_ROWS = 256  # for many that themselves stay in L2, while packed weights pass
 
+_RESIDENT_SHARE = 0.65  # of L2
+_SHORT_ROW = 1024  # bytes of A, whose products are over before a far result's lines arrive
 _MOST_TINY = 12  # K and N
 _MOST_STACKED, _FEWEST_IN_A_STACK = 40, 48  # the sides and the number of the matrices
 _ALIASING = 2048  # bytes: rows that are a multiple of this apart compete for the same sets of L1
@@ -27,7 +30,14 @@ def _rounded(size: int) -> int:
 def nominal_rows(problem: MatmulProblem, target: Target) -> int:
     if (m := problem.m) < MANY_ROWS:
         return _rounded(m) if m <= 32 else 64
-    return FAR_ROWS if m * problem.n * problem.out.type.size > target.l2 else NEAR_ROWS
+    is_far, row_bytes = m * problem.n * problem.out.type.size > target.l2, problem.k * problem.a.type.size
+    if (
+        problem.packing
+        and m * row_bytes <= _RESIDENT_SHARE * target.l2
+        and (row_bytes > _SHORT_ROW or not is_far)
+    ):
+        return RESIDENT_ROWS
+    return FAR_ROWS if is_far else NEAR_ROWS
 
 
 def rows_in_class(nominal: int) -> range:
