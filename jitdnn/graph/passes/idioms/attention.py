@@ -13,26 +13,30 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ....isa.types import BOOL, F32, Type
 from ....kernels.attention.common import Edges
-from ....kernels.expr.node import Expr
+from ....kernels.expr.node import Expr, apply
 from ....ops.attention import AttentionOp
 from ....ops.matmul import MatmulOp
 from ....ops.network import SoftmaxOp
+from ....ops.op import Shape
 from ....ops.precision import Precision
 from ...builder import Builder
 from ...nodes import Kind, Node
 from ...views import View, through
-from ..constants import fold_constants
+from .masks import Mask, combined
 from .rows import softmax_of
-from .terms import HALVES, Terms, constant_values, is_narrowing, is_scalar, number, term_of, view_of
+from .terms import HALVES, Terms, is_narrowing, is_scalar, number, term_of, view_of
 
 _MOST_WIDTH = 256  # of a head. Wider products need blocks of their own
-_MOST_STEPS = 8  # between the first product and the softmax, or that make a mask
+_MOST_SCALE = 1e6  # so that the scales' product is an ordinary float32
+_MOST_STEPS = 8  # between the first product and the softmax
 
 
 class _Product(NamedTuple):
@@ -54,8 +58,8 @@ class _Match:
     terms: Terms
     factor: float = 1
     scales: list[tuple[View, bool]] = dataclasses.field(default_factory=list)  # and whether each divides
-    added: list[tuple[View, float]] = dataclasses.field(default_factory=list)  # with the factor after it
-    chooser: tuple[View, bool, float] | None = None  # a mask, the value that attends, and the others' score
+    masks: tuple[Mask, ...] = ()
+    hidden_score: float = -math.inf
     narrowed: set[Type] = dataclasses.field(default_factory=set)
 
     def whole(self, term: Expr) -> Expr:
@@ -123,7 +127,9 @@ class _Match:
         for op, order in (("mul", 1), ("mul", -1), ("div", 1)):
             match self.terms.operands(term, op)[::order]:
                 case [other, scale] if is_scalar(scale) and term.type is F32 and view_of(other):
-                    if value := number(scale):
+                    if (value := number(scale)) and not 1 / _MOST_SCALE < abs(value) < _MOST_SCALE:
+                        return None
+                    if value:
                         self.factor *= value if op == "mul" else 1 / value
                     elif view := view_of(scale):
                         self.scales.append((view.with_axes(()), op == "div"))
@@ -141,19 +147,19 @@ class _Match:
             return None
         if inner := self.unscaled(term):
             return self.product(inner, steps - 1)
-        if self.scales or self.chooser or self.factor < 0:
+        if self.scales or self.factor < 0 or any(each.view.type is BOOL for each in self.masks):
             return None
         match self.terms.operands(term, "select"):
-            case [mask, *choices] if not self.added and (view := view_of(mask)):
+            case [mask, *choices] if not self.masks and (view := view_of(mask)):
                 for attends, (kept, hidden) in ((True, choices), (False, choices[::-1])):
                     if (score := number(hidden)) is not None and score < math.inf:
-                        self.chooser = view, attends, score * self.factor
+                        self.masks, self.hidden_score = (Mask(view, attends=attends),), score * self.factor
                         return self.product(kept, steps - 1)
         for order in (1, -1):
             match self.terms.operands(term, "add")[::order]:
                 case [scores, mask] if view := view_of(mask):
-                    added = [*self.added, (view, self.factor)]
-                    trial = dataclasses.replace(self, scales=[], added=added, narrowed={*self.narrowed})
+                    masks = *self.masks, Mask(view, self.factor)
+                    trial = dataclasses.replace(self, scales=[], masks=masks, narrowed={*self.narrowed})
                     if found := trial.product(scores, steps - 1):
                         vars(self).update(vars(trial))
                         return found
@@ -171,58 +177,39 @@ class _Match:
 
     def shared_heads(self, view: View) -> View:
         """Each head once, if they are repeated."""
-        if len(view.shape) < 3 or not view.strides[-3]:
-            return view if len(view.shape) < 3 else view.sliced(len(view.shape) - 3, slice(1))
+        if len(view.shape) < 3:
+            return view
         node, (*batch, (heads, stride), rows, columns) = view.node, view.axes
-        is_copy = node.kind is Kind.MAP and node.detail.op == "read" and self.terms.inputs(node)
-        for group in (
-            [length for length, own in node.operands[0].axes if length > 1 and not own] if is_copy else []
-        ):
-            split = view.with_axes([*batch, (heads // group, group * stride), (group, stride), rows, columns])
-            if not heads % group and (found := through(split, node.operands)) and not found[0].strides[-3]:
-                return found[0].at(len(batch) + 1, 0)
+        if not stride:
+            return view.sliced(len(batch), slice(1))
+        for original in self.terms.inputs(node) if node.is_copy else ():
+            for group in [length for length, own in original.axes if not own and 1 < length <= heads]:
+                split = [*batch, (heads // group, group * stride), (group, stride), rows, columns]
+                found = None if heads % group else through(view.with_axes(split), [original])
+                if found and not found[0].strides[-3]:
+                    return found[0].at(len(batch) + 1, 0)
         return view
 
+    def operands(self, first: _Product, last: _Product, batch: Shape, builder: Builder) -> list[View]:
+        """q, k and v, with those leading axes."""
 
-def _unrepeated(terms: Terms, builder: Builder, view: View, steps: int = _MOST_STEPS) -> View:
-    """Without the axes along which it is known not to change. Exporters expand a mask before they make it."""
-    if view.node.kind is Kind.MAP and steps and (inputs := terms.inputs(view.node)):
-        count = len(builder.graph.nodes)
-        smaller = [_unrepeated(terms, builder, each, steps - 1) for each in through(view, inputs) or []]
-        shape = tuple(
-            [
-                length if any(each.strides[axis] for each in smaller) else 1
-                for axis, length in enumerate(view.shape)
-            ]
-        )
-        if smaller and any(
-            stride and length == 1 for stride, length in zip(view.strides, shape, strict=True)
-        ):
-            operands = [each.broadcast(shape) for each in smaller]
-            return builder.add(Kind.MAP, view.type, shape, *operands, detail=view.node.detail)
-        del builder.graph.nodes[count:]
-    return view.with_axes([(length if stride else 1, stride) for length, stride in view.axes])
+        def matrices(view: View, product: _Product) -> View:
+            view = self.source(view.broadcast(product.sums.shape[:-2] + view.shape[-2:]), product is first)
+            return builder.reshape(view, batch + view.shape[-2:])
 
+        q, k, v = matrices(first.a, first), matrices(_transposed(first.b), first), matrices(last.b, last)
+        keys, values = self.shared_heads(k), self.shared_heads(v)
+        if keys.shape[:-2] != values.shape[:-2]:
+            return [q, k, v]
+        return [q, self.source(keys, True), self.source(values, False)]
 
-def _scaled(builder: Builder, view: View, factor: float) -> View:
-    return view if factor == 1 else builder.map(lambda x: x.convert(F32) * factor, view)
-
-
-def _mask(match: _Match, builder: Builder) -> View | None:
-    """None if it does nothing."""
-    if match.chooser:
-        view, attends, _ = match.chooser
-        mask = _unrepeated(match.terms, builder, view)
-        mask = mask if attends else builder.map(lambda x: ~x, mask)
-    else:
-        mask, *others = [
-            _scaled(builder, _unrepeated(match.terms, builder, view), factor) for view, factor in match.added
-        ]
-        for other in others:
-            mask = builder.map(lambda x, y: x.convert(F32) + y.convert(F32), mask, other)
-    fold_constants(builder.graph)
-    values = constant_values(mask)
-    return None if values is not None and (values == (mask.type is BOOL)).all() else mask
+    def scale(self, builder: Builder) -> View:
+        scale = builder.scalar(np.array(self.factor, np.float32))
+        for view, divides in self.scales:
+            scale = builder.map(
+                partial(apply, "div" if divides else "mul"), scale, builder.convert(view, F32)
+            )
+        return scale
 
 
 def _last_product(match: _Match, node: Node) -> _Product | None:
@@ -243,45 +230,38 @@ def _last_product(match: _Match, node: Node) -> _Product | None:
     return match.factors(term_of(view))
 
 
-def attention(terms: Terms, builder: Builder, node: Node) -> bool:
-    if not (last := _last_product(match := _Match(terms), node)):
-        return False
-    weights = match.without_nan_check(checked := match.whole(term_of(last.a)))
-    if not (scores := match.scores(weights)) or not (first := match.product(scores)):
-        return False
-    masks = [match.chooser[0]] if match.chooser else [view for view, _ in match.added]
-    shape = (masks or [first.sums])[0].shape  # that of the scores, whose leading axes all will take
-    if (
-        not all(each.shape == shape for each in masks)
-        or not first.sums.size == math.prod(shape) == last.a.size
-    ):
-        return False
-    if (
-        not shape[-2:] == first.sums.shape[-2:] == last.a.shape[-2:]
-        or last.a.shape[:-1] != last.sums.shape[:-1]
-    ):
-        return False
-    if max(first.a.shape[-1], last.b.shape[-1]) > _MOST_WIDTH or not terms.serves_only(first.sums.node, node):
-        return False
+def _fit(first: _Product, last: _Product, masks: Sequence[Mask]) -> Shape | None:
+    """The shape of the scores, if every step sees the same matrices, and none of them twice."""
+    shape, *others = [each.view.shape for each in masks] or [first.sums.shape]
+    views = first.sums, last.a
+    is_alike = all(view.size == math.prod(shape) and view.shape[-2:] == shape[-2:] for view in views)
+    is_once = last.a.shape[:-1] == last.sums.shape[:-1] and all(other == shape for other in others)
+    return shape if is_alike and is_once and max(first.a.shape[-1], last.b.shape[-1]) <= _MOST_WIDTH else None
 
-    def matrices(view: View, product: _Product) -> View:
-        view = match.source(view.broadcast(product.sums.shape[:-2] + view.shape[-2:]), product is first)
-        return builder.reshape(view, shape[:-2] + view.shape[-2:])
 
-    q, k, v = matrices(first.a, first), matrices(_transposed(first.b), first), matrices(last.b, last)
-    shared = [match.shared_heads(each) for each in (k, v)]
-    if shared[0].shape[:-2] == shared[1].shape[:-2]:
-        k, v = match.source(shared[0], True), match.source(shared[1], False)
-    if not match.narrowed <= {each.type for each in (q, k, v, first.a, first.b, last.b)}:
-        return False
+class Attentions:
+    def __init__(self) -> None:
+        self._masks: dict[tuple[Mask, ...], View | None] = {}  # layers share theirs
 
-    scale = builder.scalar(np.array(match.factor, np.float32))
-    for view, divides in match.scales:
-        scale = builder.map(lambda x, y: x / y.convert(F32) if divides else x * y.convert(F32), scale, view)  # noqa: B023
-    mask, absent = _mask(match, builder) if masks else None, builder.scalar(np.zeros((), np.uint8))
-    edges = Edges(weights is checked, weights is not checked, *match.chooser[2:] if match.chooser else ())
-    op = AttentionOp(node.type, False, mask is not None, False, edges, last.precision)
-    result = builder.call(op, q, k, v, mask or absent, absent, scale)
-    if result.shape != node.shape:
-        builder.copy(builder.reshape(result, node.shape))
-    return True
+    def replace(self, terms: Terms, builder: Builder, node: Node) -> bool:
+        if not (last := _last_product(match := _Match(terms), node)):
+            return False
+        weights = match.without_nan_check(checked := match.whole(term_of(last.a)))
+        if not (scores := match.scores(weights)) or not (first := match.product(scores)):
+            return False
+        shape, replaced = _fit(first, last, match.masks), terms.between(first.sums.node, node)
+        if not (shape and replaced):
+            return False
+        operands = match.operands(first, last, shape[:-2], builder)
+        if not match.narrowed <= {each.type for each in (*operands, first.a, first.b, last.b)}:
+            return False
+        if match.masks not in self._masks:
+            self._masks[match.masks] = combined(terms, builder, match.masks)
+        mask, absent = self._masks[match.masks], builder.scalar(np.zeros((), np.uint8))
+        edges = Edges(weights is checked, weights is not checked, match.hidden_score)
+        op = AttentionOp(node.type, False, mask is not None, False, edges, last.precision)
+        result = builder.call(op, *operands, mask or absent, absent, match.scale(builder))
+        result.node.absorbed = node.absorbed = tuple([each.source for each in replaced])
+        if result.shape != node.shape:
+            builder.copy(builder.reshape(result, node.shape))
+        return True

@@ -2,7 +2,7 @@
 
 from ...builder import Builder
 from ...nodes import Graph, Kind
-from .attention import attention
+from .attention import Attentions
 from .gelu import Gelus
 from .rows import normalised_rows
 from .terms import Terms
@@ -11,7 +11,7 @@ from .terms import Terms
 def replace_idioms(graph: Graph) -> None:
     """A pattern that fits adds nodes, of which the last has the node's values."""
     terms, nodes, graph.nodes = Terms(graph), graph.nodes, []
-    patterns = attention, normalised_rows, Gelus().replace
+    patterns = Attentions().replace, normalised_rows, Gelus().replace
     for node in nodes:
         if node.kind is Kind.UPDATE:
             terms.overwritten.add(node.operands[0].node)

@@ -14,41 +14,43 @@ from ....kernels.expr.node import Expr
 from ...builder import Builder
 from ...nodes import Kind, Node
 from ...views import View
-from .terms import Terms, number, term_of, view_of
+from .terms import Terms, number, term_of, unbroadcast, view_of
 
 _LEAST_EPS, _MOST_EPS = 1e-30, 1
 
 
-def softmax_of(terms: Terms, term: Expr) -> tuple[View, View] | None:
-    """What it is the softmax of, and the sums, which are repeated along the row."""
-    pairs = [terms.operands(term, "div")]
+def _as_quotient(terms: Terms, term: Expr) -> list[Expr]:
+    """Its dividend and divisor, also if it multiplies by a reciprocal."""
     for order in (1, -1):
         if factors := terms.operands(term, "mul")[::order]:
             inverse = terms.operands(factors[1], "div")
-            pairs += [[factors[0], inverse[1]]] if inverse and number(inverse[0]) == 1 else []
-    for powers, sums in filter(None, pairs):
-        exponents = terms.operands(powers, "exp")
-        if not (exponents and (difference := terms.operands(exponents[0], "sub"))):
-            continue
-        scores, most = difference
-        summed, searched = terms.reduced(sums, "add"), terms.reduced(most, "maximum")
-        if (
-            summed
-            and searched
-            and (terms.plain(term_of(summed)), terms.plain(term_of(searched))) == (powers, scores)
-        ):
-            is_one_row = [not each for each in sums.value.strides] == [
-                not each for each in most.value.strides
-            ]
-            return (scores.value, sums.value) if is_one_row else None
-    return None
+            if inverse and number(inverse[0]) == 1:
+                return [factors[0], inverse[1]]
+    return terms.operands(term, "div")
+
+
+def _is_total(terms: Terms, total: Expr, op: str, of: Expr) -> bool:
+    view = terms.reduced(total, op)
+    return view is not None and terms.plain(term_of(view)) is of
+
+
+def softmax_of(terms: Terms, term: Expr) -> tuple[View, View] | None:
+    """What it is the softmax of, and the sums, which are repeated along the row."""
+    if not (quotient := _as_quotient(terms, term)) or not (exponent := terms.operands(quotient[0], "exp")):
+        return None
+    if not (difference := terms.operands(exponent[0], "sub")):
+        return None
+    (powers, sums), (scores, most) = quotient, difference
+    if not (_is_total(terms, sums, "add", powers) and _is_total(terms, most, "maximum", scores)):
+        return None
+    is_one_row = unbroadcast(sums.value).shape == unbroadcast(most.value).shape
+    return (scores.value, sums.value) if is_one_row else None
 
 
 def _without_eps(terms: Terms, term: Expr) -> Expr:
     for order in (1, -1):
-        if (pair := terms.operands(term, "add")[::order]) and _LEAST_EPS <= (
-            number(pair[1]) or 0
-        ) <= _MOST_EPS:
+        pair = terms.operands(term, "add")[::order]
+        if pair and _LEAST_EPS <= (number(pair[1]) or 0) <= _MOST_EPS:
             return pair[0]
     return term
 
@@ -68,13 +70,8 @@ def normalised_rows(terms: Terms, builder: Builder, node: Node) -> bool:
         return False
     whole = term_of(View.of(node))
     match [view_of(each) for each in terms.expanded(whole).operands]:
-        case [View() as dividend, View() as divisor] if any(
-            length > 1 and not stride for length, stride in divisor.axes
-        ):
+        case [View() as dividend, View() as divisor] if (once := unbroadcast(divisor)).shape != node.shape:
             if _is_deviation(terms, term_of(divisor)) or softmax_of(terms, whole):
-                once = divisor.with_axes(
-                    [(length if stride else 1, stride) for length, stride in divisor.axes]
-                )
                 builder.map(lambda x, inverse: x * inverse, dividend, builder.map(lambda x: 1 / x, once))
                 return True
     return False

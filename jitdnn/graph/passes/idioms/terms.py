@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from typing import Any
-
 from ....isa.types import BF16, F16, F32, F64
 from ....kernels.expr.node import Expr, read, substitute, walk
 from ....reference.expr import evaluate
 from ...nodes import Graph, Kind, Node
-from ...sizes import is_symbolic
 from ...views import View, through
-from ..constants import values_of
+from ..constants import is_known, values_of
 
 HALVES = F16, BF16
 
@@ -28,6 +24,11 @@ def view_of(term: Expr) -> View | None:
     return view
 
 
+def unbroadcast(view: View) -> View:
+    """With one element along each axis that only repeats it."""
+    return view.with_axes([(length if stride else 1, stride) for length, stride in view.axes])
+
+
 def is_widening(term: Expr) -> bool:
     return term.op == "convert" and term.type is F32 and term.operands[0].type in HALVES
 
@@ -40,36 +41,21 @@ def is_scalar(term: Expr) -> bool:
     return term.op == "constant" or (term.op == "read" and not any(term.value.strides))
 
 
-def constant_values(view: View) -> Any:
-    """None unless they are the same in every call."""
-    is_known = view.node.kind is Kind.CONSTANT and not is_symbolic((*view.shape, *view.strides, view.offset))
-    return values_of(view) if is_known else None
-
-
 def number(term: Expr) -> float | None:
     """Its value, if that is one known float."""
     if term.type not in (F32, F64, *HALVES):
         return None
     if term.op == "constant":
         return float(evaluate([term], {}))
-    view = view_of(term)
-    value = (
-        constant_values(view.with_axes(()))
-        if view and view.node.kind is Kind.CONSTANT and is_scalar(term)
-        else None
-    )
-    return None if value is None else float(value)
+    if not is_scalar(term) or not is_known(element := term.value.with_axes(())):
+        return None
+    return float(values_of(element))
 
 
 class Terms:
     def __init__(self, graph: Graph) -> None:
         self.overwritten = set[Node]()  # by now, so nothing that is added may read them
-        self.readers = defaultdict[Node, list[Node | None]](list)  # None stands for a result
-        for node in graph.nodes:
-            for view in node.operands:
-                self.readers[view.node].append(node)
-        for view in graph.results:
-            self.readers[view.node].append(None)
+        self.readers = graph.readers()
 
     def inputs(self, node: Node) -> tuple[View, ...]:
         """Empty if they are gone."""
@@ -122,14 +108,12 @@ class Terms:
                 axes[axis] = row.pop()
         return None if row else found[0].with_axes(axes)
 
-    def serves_only(self, first: Node, last: Node) -> bool:
-        """Whether all that is made from the one goes into the other, by way of a few steps."""
-        pending, seen = [first], {last}
-        while pending and len(seen) < _MOST_STEPS:
-            for reader in self.readers[pending.pop()]:
-                if reader is None or reader.kind in (Kind.UPDATE, Kind.CHECK):
-                    return False
-                if reader not in seen:
-                    seen.add(reader)
-                    pending.append(reader)
-        return not pending
+    def between(self, first: Node, last: Node) -> list[Node]:
+        """The first and all that is made from it, if that goes into the last alone, and in a few steps."""
+        found = [first]
+        for node in found:
+            for reader in self.readers[node]:
+                if reader is None or reader.kind in (Kind.UPDATE, Kind.CHECK) or len(found) > _MOST_STEPS:
+                    return []
+                found += [] if reader is last or reader in found else [reader]
+        return found
