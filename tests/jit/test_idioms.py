@@ -245,3 +245,20 @@ def test_rows_keep_numpys_overflow_and_other_quotients_stay_exact():
     x = np.float32([[3e38, -3e38] * 4, [0] * 8, [1e-44] * 8, [np.inf] + [1] * 7])
     check(lambda x: x / np.sqrt((x * x).mean(-1, keepdims=True)), x, exact=True)
     check(lambda x: x / x.max(-1, keepdims=True), x, exact=True)
+
+
+def test_one_trace_with_idioms_serves_many_lengths():
+    def layer(q, k, v, m):
+        traces.append(None)
+        x = no_nan(softmax(q * 0.25 @ T(k[:, :2].repeat(2, 1)) + m)) @ v[:, :2].repeat(2, 1)
+        return layer_norm(0.5 * x * (1 + erf(x / 2**0.5)))
+
+    compiled, counts = jd.jit(layer)._generalised(), []
+    for length in (40, 41, 53, 64, 77):
+        arguments = [np.ascontiguousarray(each) for each in operands(length, keys=length + 7)]
+        arguments.append(normal(2, 1, 1, length + 7))
+        traces = []
+        got = compiled(*arguments)
+        counts.append(len(traces))
+        assert_alike(got, layer(*arguments))
+    assert counts[-2:] == [0, 0] and attentions(layer, *arguments)
