@@ -96,6 +96,7 @@ class ConvolutionOp(ProductOp):
             tuple(image_of(geometry, layout, out.shape) for layout in (*arrays, out)),
             self.zero_point,
             "w" in context.constants,
+            context.sizes_vary,
         )
 
     def _by_channel(self, vector: Layout) -> Layout:

@@ -119,10 +119,10 @@ class MatmulOp(ProductOp):
     ) -> Lowering:
         level, names = context.level, [*self.names(len(inputs)), OUT]
         given = self._problem([*inputs, out], packing)
-        way = self._way(given, level, is_mirrored=False)
+        way = self._way(given, context, is_mirrored=False)
         is_plain = given.a.rows_are_dense and given.b.rows_are_dense and given.out.rows_are_dense
         if not (packing or self.zero_point or (is_plain and given.n > _FEW_COLUMNS)):
-            mirrored = self._way(given.transposed(), level, is_mirrored=True)
+            mirrored = self._way(given.transposed(), context, is_mirrored=True)
             if mirrored.choice.schedule.cycles < _MIRROR_GAIN * way.choice.schedule.cycles:
                 way, names[:2] = mirrored, ["b", "a"]
         target, sums = context.target, way.choice.kernel.micro.unit.sum_type
@@ -138,7 +138,7 @@ class MatmulOp(ProductOp):
         typical = pieces.typical_depth(cuts)
         for number, cut in enumerate(cuts):  # a packed B has its K compiled in
             kinds.setdefault(len(cut) if problem.packing else typical, {})[number] = cut
-        ways = [self._way(pieces.piece_of(problem, sums, k), context.level, whole.is_mirrored) for k in kinds]
+        ways = [self._way(pieces.piece_of(problem, sums, k), context, whole.is_mirrored) for k in kinds]
         results = problem.m * problem.n * math.prod(axis.length for axis in problem.batch)
         launches = [
             Launch(
@@ -168,9 +168,9 @@ class MatmulOp(ProductOp):
         axes = tuple(map(Axis, batch, zip(*strides, strict=True))) if batch else ()
         return MatmulProblem(m, k, n, matrices, self.epilogue, packing, axes, self.zero_point)
 
-    def _way(self, given: MatmulProblem, level: Level, is_mirrored: bool) -> _Way:
-        problem = given.simplified()
-        nominal, rank, is_exact = planner.class_of(problem, machine().target(level))
+    def _way(self, given: MatmulProblem, context: Context, is_mirrored: bool) -> _Way:
+        problem, level = given.simplified(), context.level
+        nominal, rank, is_exact = planner.class_of(problem, context.target, varies=context.sizes_vary)
         size, choice = remembered(
             _choose, self.precision, self.sums, level, nominal, rank, is_exact, problem.m == 3
         )

@@ -83,7 +83,7 @@ def _lower(request: Request, packing: PointwisePacking | None, threads: int) -> 
     if not x.channels_are_dense:
         product, names[:2] = product.transposed(), names[1::-1]
     product = product.simplified()
-    choice = _choose(*planner.class_of(product, target, specialises=problem.packs_once), unit, target)
+    choice = _choose(*planner.class_of(product, target, problem.packs_once, problem.sizes_vary), unit, target)
 
     def notes() -> Iterator[str]:
         yield f"a plain product: {product.m}x{product.k}:{product.k}x{product.n}"

@@ -124,6 +124,7 @@ class ConvProblem:
     results: tuple[Image, ...]  # the epilogue's arrays, then the result
     zero_point: int = 0
     packs_once: bool = True  # or else on every call, which counts against costly packings
+    sizes_vary: bool = False  # so one kernel for many images beats the best for this one
     has_any_length: bool = False  # it only stands for the lengths that its kernel will be given
 
     @property

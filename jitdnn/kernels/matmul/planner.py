@@ -46,9 +46,11 @@ def constant_packing(stored: Type, k: int, n: int, unit: DotUnit, target: Target
 
 
 def class_of(
-    problem: MatmulProblem, target: Target, specialises: bool = False
+    problem: MatmulProblem, target: Target, specialises: bool = False, varies: bool = False
 ) -> tuple[MatmulProblem, int, bool]:
     """The first arguments of `choose`."""
+    if varies and sizes.is_one_of_many(problem, target.level):
+        return sizes.for_any_length(problem, target.level), len(problem.batch), bool(problem.packing)
     m = sizes.nominal_rows(problem, target)
     if specialises or sizes.is_specialised(problem):
         return problem._replace(m=m, batch=()), len(problem.batch), True

@@ -13,9 +13,11 @@ from .problem import MANY_ROWS, MatmulProblem
 
 NEAR_ROWS, FAR_ROWS = 512, 4096  # stand for many rows, whose results do and do not fit in L2
 RESIDENT_ROWS = 256  # for many that themselves stay in L2, while packed weights pass
+ANY_ROWS, _MOST_OF_ANY = 63, 191  # stands for every M up to that, where a program's lengths vary
 
 _RESIDENT_SHARE = 0.65  # of L2
 _SHORT_ROW = 1024  # bytes of A, whose products are over before a far result's lines arrive
+_LEAST_VARYING_K, _LEAST_VARYING_STRIDE = 127, 1028
 _MOST_TINY = 12  # K and N
 _MOST_STACKED, _FEWEST_IN_A_STACK = 40, 48  # the sides and the number of the matrices
 _ALIASING = 2048  # bytes: rows that are a multiple of this apart compete for the same sets of L1
@@ -40,8 +42,32 @@ def nominal_rows(problem: MatmulProblem, target: Target) -> int:
     return FAR_ROWS if is_far else NEAR_ROWS
 
 
+def is_one_of_many(problem: MatmulProblem, level: Level) -> bool:
+    """Whether it is short enough to share one kernel with other lengths, which has tiles of every height."""
+    return 1 < problem.m <= _MOST_OF_ANY and problem.k > 0 and "amx_tile" not in level.features
+
+
+def for_any_length(problem: MatmulProblem, level: Level) -> MatmulProblem:
+    """Without packed weights, K and the strides may follow the length too."""
+    if problem.packing:
+        return problem._replace(m=ANY_ROWS, batch=())
+
+    def stride(value: int, size: int) -> int:
+        return value if value in (0, size) else max(abs(value), _LEAST_VARYING_STRIDE)
+
+    matrices = [
+        Strides(each, stride(down, each.size), stride(across, each.size))
+        for each, down, across in problem.matrices
+    ]
+    return nominal(
+        problem._replace(k=max(problem.k, _LEAST_VARYING_K), matrices=tuple(matrices)), ANY_ROWS, level
+    )
+
+
 def rows_in_class(nominal: int) -> range:
     """For fewer than MANY_ROWS."""
+    if nominal == ANY_ROWS:
+        return range(2, _MOST_OF_ANY + 1)
     return range(nominal // 2 + 1, nominal + 1 if nominal <= 32 else MANY_ROWS)
 
 
