@@ -39,6 +39,7 @@ def conv(
     post_ops: PostOps | None = None,
     fpmath: str = "strict",
     accumulation: str = "strict",
+    ftz: bool = False,
     isa: str | None = None,
     threads: int | None = None,
 ) -> Array:
@@ -55,7 +56,7 @@ def conv(
     The other options are those of `matmul`.
     """
     window = stride, padding, dilation, groups, channels_last, algorithm
-    options = bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads
+    options = bias, scale, zero_point, post_ops, fpmath, accumulation, ftz, isa, threads
     return _dispatcher.call(x, w, out, post_args, dtype, *window, *options)
 
 
@@ -88,10 +89,13 @@ class Conv(Primitive):
         post_ops: PostOps | None = None,
         fpmath: str = "strict",
         accumulation: str = "strict",
+        ftz: bool = False,
         isa: str | None = None,
         threads: int | None = None,
     ) -> None:
-        options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
+        options = Options.parse(
+            dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, ftz, isa, threads
+        )
         prepare(self, options, w, stride, padding, dilation, groups, channels_last, algorithm)
 
 

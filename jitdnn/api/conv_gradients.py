@@ -37,6 +37,7 @@ def conv_transpose(
     post_ops: PostOps | None = None,
     fpmath: str = "strict",
     accumulation: str = "strict",
+    ftz: bool = False,
     isa: str | None = None,
     threads: int | None = None,
 ) -> Array:
@@ -49,7 +50,7 @@ def conv_transpose(
     The other options are those of `conv`.
     """
     window = stride, padding, dilation, groups, channels_last, algorithm, output_padding
-    options = bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads
+    options = bias, scale, zero_point, post_ops, fpmath, accumulation, ftz, isa, threads
     return _transpose.call(x, w, out, post_args, dtype, *window, *options)
 
 
@@ -77,10 +78,13 @@ class ConvTranspose(Primitive):
         post_ops: PostOps | None = None,
         fpmath: str = "strict",
         accumulation: str = "strict",
+        ftz: bool = False,
         isa: str | None = None,
         threads: int | None = None,
     ) -> None:
-        options = Options.parse(dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads)
+        options = Options.parse(
+            dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, ftz, isa, threads
+        )
         prepare(self, options, w, stride, padding, dilation, groups, channels_last, algorithm, output_padding)
 
 
@@ -98,6 +102,7 @@ def conv_weight_grad(
     groups: int = 1,
     channels_last: bool = False,
     algorithm: str = "auto",
+    ftz: bool = False,
     isa: str | None = None,
     threads: int | None = None,
 ) -> Array:
@@ -107,4 +112,4 @@ def conv_weight_grad(
     w_shape: (O, C / groups, *filter), which is the shape of the result.
     """
     window = stride, padding, dilation, groups, channels_last, algorithm
-    return _weight_grad.call(x, grad, w_shape, out, dtype, *window, isa, threads)
+    return _weight_grad.call(x, grad, w_shape, out, dtype, *window, ftz, isa, threads)

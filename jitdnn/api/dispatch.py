@@ -6,20 +6,24 @@ callable of that, and `plan` stops short of running it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from types import MethodType
 from typing import Any, TypeVar
+
+import numpy as np
 
 from .._late import late_import
 from ..ops.machine import machine
 from ..ops.op import Op
 from ..ops.plan import Plan
 from ..ops.run import Call, layout_of
+from ..ops.subnormals import subnormal_notes
 from ..runtime import entry
 from .arrays import Array, Rearranged, Traced, callers_threads, check_out_shape, record_write
 from .cpu import settings
+from .csr import CSR, Transposed
 from .stored import Stored
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -133,6 +137,14 @@ class Primitive(Stored):
     def _arguments(self) -> dict[str, Any]:
         return self._given()
 
+    def _subnormal_notes(self) -> Iterator[str]:
+        given = self._given()
+        for name in () if given.get("ftz") else ("a", "b", "w"):
+            value = given.get(name)
+            value = value.T if isinstance(value, Transposed) else value
+            if isinstance(values := value.data if isinstance(value, CSR) else value, np.ndarray):
+                yield from subnormal_notes(name, values)
+
 
 class Compiled:
     """The base of whole programs, which make their own plans."""
@@ -179,4 +191,5 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
             f"plan takes a jitdnn function, a prepared primitive or a jitted function, not {primitive!r}"
         )
     with machine().default_rounding():
-        return bind(*operands, **options).plan()
+        made = bind(*operands, **options).plan()
+    return made._with_notes(primitive._subnormal_notes) if isinstance(primitive, Primitive) else made

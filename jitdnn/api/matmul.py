@@ -38,6 +38,7 @@ def matmul(
     post_ops: PostOps | None = None,
     fpmath: str = "strict",
     accumulation: str = "strict",
+    ftz: bool = False,
     isa: str | None = None,
     threads: int | None = None,
 ) -> Array:
@@ -57,12 +58,14 @@ def matmul(
     fpmath: "bf16", "f16" or "any" permits rounding float32 operands to that type; "int8" or "any"
         permits rounding `a` to 8 bits if `b` is a `Quantized`.
     accumulation: "relaxed" permits short runs of float16 products to be summed in float16.
+    ftz: takes subnormals for zeros, which avoids Intel's slow path for them.
     isa: the CPU level to generate for; by default the best that this CPU has.
     threads: the most threads to use. The result does not depend on it.
     """
     return _dispatcher.call(
-        a, b, out, post_args, dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads
-    )
+        a, b, out, post_args, dtype, bias, scale, zero_point, post_ops,
+        fpmath, accumulation, ftz, isa, threads,
+    )  # fmt: skip
 
 
 class Matmul(Primitive):
@@ -74,6 +77,9 @@ class Matmul(Primitive):
 
         dense = Matmul(b=weights, bias=bias, post_ops=["relu"])
         y = dense(x)
+
+    invariant: each row of the result gets the same bits whatever rows come with it, on one machine and
+        level. It needs a dense or `Quantized` `b`, given here.
     """
 
     __module__ = "jitdnn"
@@ -91,14 +97,15 @@ class Matmul(Primitive):
         post_ops: PostOps | None = None,
         fpmath: str = "strict",
         accumulation: str = "strict",
+        ftz: bool = False,
+        invariant: bool = False,
         isa: str | None = None,
         threads: int | None = None,
     ) -> None:
         with late_import:
             from .binding.matmul import MatmulConstants
 
-        options = Options.parse(
-            dtype, bias, scale, zero_point, post_ops, fpmath, accumulation, isa, threads, may_be_wide=True
-        )
+        shared = bias, scale, zero_point, post_ops, fpmath, accumulation, ftz, isa, threads
+        options = Options.parse(dtype, *shared, invariant=invariant, may_be_wide=True)
         constants = MatmulConstants(options.detached(), a, b)
         self._prepare(constants.bind, constants.arguments, options.most_threads)

@@ -42,9 +42,11 @@ class Options(NamedTuple):
         post_ops: object,
         fpmath: object,
         accumulation: object,
+        ftz: object,
         isa: object,
         threads: object,
         *,
+        invariant: object = False,
         may_be_wide: bool = False,
     ) -> Options:
         """If the operands `may_be_wide` and turn out not to be, `real` finishes the checks."""
@@ -55,7 +57,7 @@ class Options(NamedTuple):
             None if scale is None else read(scale, "scale"),
             None if zero_point is None else _zero_point(zero_point),
             parse_post_ops(post_ops),
-            parse_precision(fpmath, accumulation),
+            parse_precision(fpmath, accumulation, ftz, invariant),
             level_for(isa),
             None if threads is None else positive_threads(threads),
             (fpmath, accumulation, isa),
@@ -71,7 +73,8 @@ class Options(NamedTuple):
         return self
 
     def keywords(self) -> dict[str, object]:
-        """Plain values that `parse` would turn into these options."""
+        """Plain values that `parse` would turn into these options. Older releases lack the switches."""
+        switches = [name for name in ("ftz", "invariant") if getattr(self.precision, name)]
         return {
             "dtype": self.dtype and self.dtype.numpy_name,
             "bias": self.bias,
@@ -79,6 +82,7 @@ class Options(NamedTuple):
             "zero_point": self.zero_point,
             "post_ops": [(op.name, *op.parameters) if op.parameters else op.name for op in self.post_ops],
             **dict(zip(("fpmath", "accumulation", "isa"), self.asked, strict=True)),
+            **dict.fromkeys(switches, True),
             "threads": self.most_threads,
         }
 
@@ -99,12 +103,21 @@ class Options(NamedTuple):
             )
 
 
-def parse_precision(fpmath: object, accumulation: object, ftz: object = False) -> Precision:
-    if not isinstance(ftz, bool | np.bool_):
-        raise ValueError(f"ftz must be True or False, not {ftz!r}")
+def parse_precision(
+    fpmath: object, accumulation: object, ftz: object = False, invariant: object = False
+) -> Precision:
     return Precision(
-        _choice(fpmath, "fpmath", _FPMATH), _choice(accumulation, "accumulation", _ACCUMULATION), bool(ftz)
+        _choice(fpmath, "fpmath", _FPMATH),
+        _choice(accumulation, "accumulation", _ACCUMULATION),
+        switch(ftz, "ftz"),
+        switch(invariant, "invariant"),
     )
+
+
+def switch(value: object, what: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{what} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def _choice(value: object, what: str, meanings: dict[str, str]) -> str:

@@ -23,13 +23,16 @@ from ..ops.op import Context, Lowering, Op
 from ..ops.peak import measure_peak
 from ..ops.plan import Plan, plan_for
 from ..ops.precision import Precision
-from ..ops.quantized import QuantizedOp
+from ..ops.product import ProductOp
+from ..ops.quantized import QuantizedOp, plane_of
+from ..ops.subnormals import subnormal_notes
 from ..reference.cast import Array
 from ..runtime.memory import aligned_zeros
 from ..runtime.native import address_of
 from ..runtime.pool import Check, Job, Linked, Step, pool
 from .executor import Executor
 from .nodes import Kind
+from .passes.constants import is_known, values_of
 from .program import Planned, Program
 from .views import View
 
@@ -87,7 +90,19 @@ class ProgramPlan(Plan):
                     [f"   {verb}: {', '.join(dict.fromkeys(map(self._describe, views)))}"] if views else []
                 )
             lines += [f" {note}" for note in notes]
+            lines += [f"   {note}" for note in self._subnormal_notes(planned)]
         return "\n".join(lines)
+
+    def _subnormal_notes(self, planned: Planned) -> Iterator[str]:
+        if not isinstance(op := planned.step.op, ProductOp) or op.flushes:
+            return
+        for name, view in zip(op.operands, planned.step.reads, strict=False):
+            if packed := self._compiled.packed.get(view.node):
+                view = View.of(packed[0])
+            if isinstance(op, QuantizedOp) and name == "b":
+                yield from subnormal_notes(name, plane_of(view.node.detail.plain(), op.form, "scales"))
+            elif is_known(view):
+                yield from subnormal_notes(name, values_of(view))
 
     def _describe(self, view: View) -> str:
         program = self._compiled

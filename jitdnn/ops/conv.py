@@ -45,9 +45,9 @@ class FilterPacker(Packer):
     def size(self) -> int:
         return self.packing.size(self.w)
 
-    def lower(self, source: Layout, context: Context) -> Launch:
+    def lower(self, source: Layout, context: Context) -> Sequence[Launch]:
         kernel, shares, cycles = self.packing.work(self.w, context.target, context.threads)
-        return Launch(kernel, shares, ("source", OUT), cycles)
+        return [Launch(kernel, shares, ("source", OUT), cycles)]
 
 
 class Method(NamedTuple):

@@ -20,7 +20,7 @@ from .conv import describe, extents_of, filter_of, image_of, window_of
 from .fused import FusedOp
 from .geometry import Geometry
 from .op import OUT, SHARED, Context, Layout, Lowering, Op, Shape
-from .precision import sum_type
+from .precision import Precision, sum_type
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,11 @@ class WeightGradientOp(Op):
 
     type: Type  # of the result
     geometry: Geometry
+    precision: Precision  # of which only `ftz` counts
+
+    @property
+    def flushes(self) -> bool:
+        return self.precision.ftz
 
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         return self.type, self.geometry.weights

@@ -23,12 +23,13 @@ class PhasesPacker(Packer):
         last, _, start = self.phases[-1]
         return start + last.size()
 
-    def lower(self, source: Layout, context: Context) -> Launch:
-        raise NotImplementedError("phases of different sizes need a launch each")
-
-    def launches(self, source: Layout, context: Context) -> Sequence[Launch]:
+    def lower(self, source: Layout, context: Context) -> Sequence[Launch]:
         known = {packer: packer.lower(source, context) for packer in {phase[0] for phase in self.phases}}
-        own = (known[packer].shifted({"source": first, OUT: start}) for packer, first, start in self.phases)
+        own = (
+            launch.shifted({"source": first, OUT: start})
+            for packer, first, start in self.phases
+            for launch in known[packer]
+        )
         return merged(own, context.threads)
 
 

@@ -23,7 +23,7 @@ from ..runtime.memory import SHARED_BYTES
 from .machine import machine
 from .op import OUT, SHARED, Context, Layout, Lowering, Packer, Shape
 from .plan import remembered
-from .precision import Precision, Size
+from .precision import Precision, Size, sum_type
 from .product import ProductOp, Shapes
 
 _FEW_COLUMNS = 4
@@ -63,7 +63,7 @@ class MatrixPacker(Packer):
     def size(self) -> int:
         return math.prod(self.batch) * self._matrix_bytes
 
-    def lower(self, source: Layout, context: Context) -> Launch:
+    def lower(self, source: Layout, context: Context) -> Sequence[Launch]:
         shapes = Shapes.of(source.shape[-2:][:1], source.shape)
         strides, b = shapes.split(source, self.k, self.n if shapes.has_columns else None)
         batch = list(map(Axis, self.batch, zip(strides, self.batch_strides, strict=True)))
@@ -71,7 +71,7 @@ class MatrixPacker(Packer):
         kernel, shares, cycles = transfer(
             "pack", (b.type, self.packing.type), boxes, [], context.target, context.threads
         )
-        return Launch(kernel, shares, ("source", OUT), cycles)
+        return [Launch(kernel, shares, ("source", OUT), cycles)]
 
     def keeps(self, source: Type) -> bool:
         return source is self.packing.type
@@ -105,6 +105,9 @@ class MatmulOp(ProductOp):
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
         if "b" not in context.constants:
             return self._lowered(inputs, out, context, None)
+        return self._on_packed(inputs, out, context)
+
+    def _on_packed(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
         a, b, *arrays = inputs
         packer = remembered(
             MatrixPacker.of, self.precision, context.level, a.type, b.type, b.shape, self.sums
@@ -126,7 +129,8 @@ class MatmulOp(ProductOp):
             if mirrored.choice.schedule.cycles < _MIRROR_GAIN * way.choice.schedule.cycles:
                 way, names[:2] = mirrored, ["b", "a"]
         target, sums = context.target, way.choice.kernel.micro.unit.sum_type
-        if cuts := pieces.cuts(way.problem, sums, target, SHARED_BYTES):
+        may_cut = sums.integer or not self.precision.invariant
+        if may_cut and (cuts := pieces.cuts(way.problem, sums, target, SHARED_BYTES)):
             return self._in_pieces(way, cuts, names, context)
         shares = planner.shares(way.problem, way.choice, target, context.threads)
         launch = Launch(way.choice.kernel, shares, names, way.choice.schedule.cycles * math.prod(out.shape))
@@ -208,5 +212,8 @@ def _choose(
     """Four rows pay for packing B and three do not, though they share a size class."""
     m, k, n, (a, b, *_), *_ = nominal
     size = Size(3 if has_three_rows else m, k, n, not nominal.packing and b.rows_are_dense and n > 1, sums)
+    keeps_order = precision.invariant and not (sums or sum_type(a.type, b.type)).integer  # those are exact
+    if keeps_order:
+        size = Size(k=k, n=n, sums=sums)
     unit = precision.unit(level, a.type, b.type, size)
-    return size, planner.choose(nominal, rank, is_exact, unit, machine().target(level))
+    return size, planner.choose(nominal, rank, is_exact, unit, machine().target(level), keeps_order)

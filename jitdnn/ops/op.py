@@ -18,7 +18,7 @@ from ..isa.levels import Level
 from ..isa.types import Type
 from ..kernels.spec import Launch
 from ..kernels.target import Target
-from ..reference.cast import Array
+from ..reference.cast import Array, flushed
 from .machine import machine
 
 Shape = tuple[int, ...]
@@ -74,12 +74,8 @@ class Packer(ABC):
         """Of the copy, in bytes."""
 
     @abstractmethod
-    def lower(self, source: Layout, context: Context) -> Launch:
-        """Its buffers are "source" and OUT, which it finds all zeros."""
-
-    def launches(self, source: Layout, context: Context) -> Sequence[Launch]:
-        """All that it takes, where one launch is not enough."""
-        return [self.lower(source, context)]
+    def lower(self, source: Layout, context: Context) -> Sequence[Launch]:
+        """Their buffers are "source" and OUT, which they find all zeros."""
 
     def keeps(self, source: Type) -> bool:
         """Whether `unpacked` gives back every bit of such a source."""
@@ -126,6 +122,12 @@ class Op(ABC):
     def reference(self, inputs: Sequence[Array]) -> Array:
         """The result is not empty. It is a new array."""
 
+    def evaluate(self, inputs: Sequence[Array]) -> Array:
+        """The reference, with subnormals taken for zeros where its kernels take them so."""
+        if self.flushes:
+            return flushed(self.reference(list(map(flushed, inputs))))
+        return self.reference(inputs)
+
     def reference_into(self, buffers: Sequence[Array]) -> None:
         """On the buffers that its launches would get: the inputs, and then the result."""
-        buffers[-1][...] = self.reference(buffers[:-1])
+        buffers[-1][...] = self.evaluate(buffers[:-1])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..isa.levels import LEVELS, REFERENCE, Level
@@ -106,6 +107,12 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan {self.impl}, {len(self.code)} bytes>"
+
+    def _with_notes(self, more: Callable[[], Iterable[str]]) -> Plan:
+        """A copy, since the plan itself serves any values."""
+        other = copy.copy(self)
+        other._notes = lambda: [*self._notes(), *more()]
+        return other
 
     def _program(self) -> Program:
         return joined([each.spec.generate() for each in dict.fromkeys(self._kernels)])

@@ -67,6 +67,14 @@ class Precision(NamedTuple):
     fpmath: str = "strict"  # or "bf16", "f16" or "any": what float32 operands may be rounded to
     accumulation: str = "strict"  # or "relaxed"
     ftz: bool = False  # subnormals count as zeros
+    invariant: bool = False  # the order of a row's sums does not depend on the other rows
+
+    def within(self, outer: "Precision") -> "Precision":
+        """What holds inside a function that was jitted with the `outer` one."""
+        if self.invariant:
+            return self
+        modes = outer if self._replace(ftz=False) == Precision() else self
+        return modes._replace(ftz=self.ftz or outer.ftz)
 
     def unit(self, level: Level, a: Type, b: Type, size: Size = Size()) -> DotUnit:  # noqa: B008
         return next(unit for unit, objections in self._verdicts(level, a, b, size) if not objections)

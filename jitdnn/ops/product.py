@@ -32,15 +32,10 @@ class ProductOp(Op):
     def sum_type(self, inputs: Sequence[Type]) -> Type:
         return sum_type(inputs[0], inputs[len(self.operands) - 1])
 
-    def reference_into(self, buffers: Sequence[Array]) -> None:
-        *inputs, out = buffers
-        out[...] = (
-            flushed(self.reference(list(map(flushed, inputs)))) if self.flushes else self.reference(inputs)
-        )
-
     def finished(self, sums: Array, arrays: Sequence[Array]) -> Array:
         """The reference's last step."""
         if self.epilogue:
+            sums = flushed(sums) if self.flushes else sums
             sums = evaluate(walk([self.epilogue]), {SUMS: sums, **dict(enumerate(arrays))})
         return cast(sums, numpy_type(self.type))
 

@@ -16,8 +16,10 @@ from ..kernels.quantized.form import PANEL, Form
 from ..kernels.quantized.many import ByPanels
 from ..kernels.quantized.planner import byte_unit, choose, cut, has_panels
 from ..kernels.spec import Launch
-from ..reference.cast import Array, numpy_type
+from ..reference.cast import Array, flushed, numpy_type
+from ..reference.ordered import matmul_in_order
 from ..reference.quantized import decoded
+from . import invariant
 from .op import OUT, Context, Layout, Lowering, Shape
 from .precision import Precision, Size
 from .product import ProductOp
@@ -42,7 +44,8 @@ def plane_of(data: Array, form: Form, name: str) -> Array:
 class QuantizedOp(ProductOp):
     """A is contiguous, as (rows, groups, group), and padded as B is. It has a scale and a sum for each group.
 
-    Only bytes need the scales. Floats need the sums only where B has minimums, and the rows are few.
+    Only bytes need the scales. Floats need the sums only where B has minimums, and the rows are few
+    or invariant.
     """
 
     operands = ("a", "a_scales", "a_sums", "b")
@@ -64,8 +67,12 @@ class QuantizedOp(ProductOp):
             planes = {
                 name: np.concatenate(np.moveaxis(plane_of(own, form, name), 3, 1)) for name in form.planes
             }
+            planes = {name: flushed(plane) if self.flushes else plane for name, plane in planes.items()}
             weights = decoded(planes, form.bits, form.group, form.zero_point)
-            parts.append(rows @ weights.reshape(len(weights), -1).T)
+            columns = weights.reshape(len(weights), -1).T
+            parts.append(
+                matmul_in_order(rows, columns, rows.dtype) if self.precision.invariant else rows @ columns
+            )
         return self.finished(np.concatenate(parts, 1)[:, : self.n].astype(np.float32), arrays)
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
@@ -74,7 +81,7 @@ class QuantizedOp(ProductOp):
         epilogue, k = Epilogue(self.epilogue, tuple(sides), result), b.shape[1] * self.form.depth
         permitted = Precision() if a.type is F32 else self.precision  # A has been rounded if it is to be
         unit = dot_unit(level, permitted, self.form, a.type, Size(m, k, n))
-        kernel = choose(unit, self.form, m, b.shape[1], n, epilogue, context.target)
+        kernel = choose(unit, self.form, m, b.shape[1], n, epilogue, context.target, self.precision.invariant)
         shares, cycles = cut(kernel, m, context.target, context.threads)
 
         def notes() -> Iterator[str]:
@@ -88,9 +95,12 @@ class QuantizedOp(ProductOp):
                 yield "a: rounded to 8 bits, with a scale for each group"
             else:
                 yield 'not the integer dot unit: it would round a to 8 bits: fpmath="int8" permits that'
-                yield from self.precision.passed_over(level, a.type, F32) if has_panels(self.form, m) else ()
+                if has_panels(self.form, m) and not self.precision.invariant:
+                    yield from self.precision.passed_over(level, a.type, F32)
             if self.fused:
                 yield f"fused: {self.fused}"
+            if self.precision.invariant:
+                yield invariant.NOTE
 
         return Lowering([Launch(kernel, shares, (*self.names(len(inputs)), OUT), cycles)], notes)
 
@@ -99,7 +109,7 @@ def dot_unit(level: Level, precision: Precision, form: Form, a: Type, size: Size
     """For rows of this type. Floats must then be converted to the unit's `a_type`."""
     if a is S8:
         return byte_unit(level, form, size.m)
-    if not has_panels(form, size.m):
+    if precision.invariant or not has_panels(form, size.m):
         return widening_unit(level, F32, F32)
     # Without float16 tiles, as no vector unit could take the rows that they leave over.
     unit = precision.unit(AMX if level.includes(AMX) else level, a, F32, size)

@@ -69,7 +69,7 @@ class PackOp(Op):
         return U8, (self.packer.size(),)
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
-        return Lowering(self.packer.launches(inputs[0], context), lambda: ["packs the weights"])
+        return Lowering(self.packer.lower(inputs[0], context), lambda: ["packs the weights"])
 
     def reference(self, inputs: Sequence[Array]) -> Array:
         raise NotImplementedError("the reference reads its weights as they are")
@@ -170,7 +170,7 @@ class Call(NamedTuple):
         if level is REFERENCE:
             log.write("exec", "reference")
             arrays = [each.plain() if isinstance(each, Constant) else each for each in inputs]
-            result = np.empty(shape, numpy_type(element)) if 0 in shape else op.reference(arrays)
+            result = np.empty(shape, numpy_type(element)) if 0 in shape else op.evaluate(arrays)
         else:
             direct, in_place = self._direct_out()
             # First, so that a result too large for memory is refused at once

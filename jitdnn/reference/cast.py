@@ -66,9 +66,13 @@ def cast(x: Array, dtype: np.dtype[Any]) -> Array:
 
 def flushed(x: Array) -> Array:
     """With subnormals as zeros. Those of float16 stay, since they are normal once widened."""
+    if x.dtype.kind == "c":
+        return np.stack([flushed(x.real), flushed(x.imag)], -1).view(x.dtype)[..., 0]
     if x.dtype.name not in ("float64", "float32", "bfloat16"):
         return x
-    return np.where(np.abs(x) < np.finfo("f8" if x.itemsize == 8 else "f4").tiny, np.zeros((), x.dtype), x)
+    with np.errstate(invalid="ignore"):
+        is_tiny = np.abs(x) < np.finfo("f8" if x.itemsize == 8 else "f4").tiny
+    return np.where(is_tiny, np.zeros((), x.dtype), x)
 
 
 def _nan_bits(nans: Array, dtype: np.dtype[Any]) -> Array:

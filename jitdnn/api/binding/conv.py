@@ -7,16 +7,16 @@ from ...ops.conv import ConvOp
 from ...ops.conv_gradient import WeightGradientOp
 from ...ops.conv_transpose import ConvTransposeOp
 from ...ops.geometry import Geometry, TransposedGeometry
-from ...ops.precision import sum_type
+from ...ops.precision import Precision, sum_type
 from ...ops.run import Call, Constant
 from ...reference.cast import type_of
 from ..arrays import Array, as_operand, is_untyped, result_of
 from ..dispatch import bound
-from ..options import Options
+from ..options import Options, switch
 from .geometry import as_shape, geometry_keywords, parse_geometry
 from .product import bind_product
 
-_OPTIONS = 8  # the last arguments, after those of the geometry
+_OPTIONS = 9  # the last arguments, after those of the geometry
 
 
 def _check_options(options: Options, geometry: Geometry, sums: Type) -> None:
@@ -81,14 +81,15 @@ def bind_weight_grad(
             f"conv_weight_grad takes floats, not {first.numpy_name} and {second.numpy_name}: "
             "cast both, as with .astype(np.float32)"
         )
-    geometry, sums = parse_geometry(as_shape(w_shape, "w_shape"), *rest[:-2]), sum_type(first, second)
+    geometry, sums = parse_geometry(as_shape(w_shape, "w_shape"), *rest[:-3]), sum_type(first, second)
     _check_algorithm(geometry, sums)
     if gradient.shape != (wanted := geometry.result(image.shape)):
         raise ValueError(
             f"grad must have the shape of the convolution's result, {wanted}, not {gradient.shape}"
         )
     result, stored = result_of(out, dtype, first if first is second else sums)
-    return bound(WeightGradientOp(stored, geometry), [image, gradient], result, *rest[-2:])
+    op = WeightGradientOp(stored, geometry, Precision(ftz=switch(rest[-3], "ftz")))
+    return bound(op, [image, gradient], result, *rest[-2:])
 
 
 class ConvConstants:

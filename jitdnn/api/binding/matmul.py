@@ -6,6 +6,7 @@ import numpy.typing as npt
 
 from ...isa.types import F64, MATMUL_TYPES, WIDE_TYPES, Type
 from ...ops.blocked_matmul import BlockedMatmulOp, as_packing, can_read
+from ...ops.invariant import InvariantMatmulOp
 from ...ops.machine import machine
 from ...ops.matmul import MatmulOp, MatrixPacker
 from ...ops.precision import Size, sum_type
@@ -48,11 +49,16 @@ def _bind_blocked(options: Options, a: object, b: Blocked, out: object, post_arg
     return Call(BlockedMatmulOp(*fields, format=form), inputs, result, options.level, options.threads)
 
 
+def _check_invariant(options: Options, a: object, b: object) -> None:
+    if options.precision.invariant and (b is None or is_sparse(a) or is_sparse(b)):
+        raise ValueError("invariant=True needs a dense a, and a dense or Quantized b given to Matmul(b=...)")
+
+
 def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
     if isinstance(a, Encoded):
         raise TypeError("a Quantized can only be b: np.asarray(a) decodes it")
     if isinstance(b, Encoded) or is_sparse(a) or is_sparse(b):
-        options.real()
+        _check_invariant(options.real(), a, b)
         bind = b._bind if isinstance(b, Encoded) else None
         call: Call = bind(options, a, out, post_args) if bind else _bind_sparse(options, a, b, out, post_args)
         return call
@@ -76,7 +82,8 @@ def _bind_parsed(options: Options, a: object, b: object, out: object, post_args:
             raise TypeError("jit has no complex numbers: call this matmul outside the jitted function")
     else:
         fields, arrays, result = bind_product(options.real(), a_type, b_type, shapes.result, out, post_args)
-    return Call(MatmulOp(*fields, sums), [left, right, *arrays], result, options.level, options.threads)
+    kind = InvariantMatmulOp if options.precision.invariant else MatmulOp
+    return Call(kind(*fields, sums), [left, right, *arrays], result, options.level, options.threads)
 
 
 def bind(
@@ -100,6 +107,7 @@ class MatmulConstants:
     """A prepared primitive's state. It does not refer back to the primitive, which is thus freed at once."""
 
     def __init__(self, options: Options, a: object, b: object) -> None:
+        _check_invariant(options, a, b)
         self.options = options
         self._unpacked: Array | None = None  # a dense `b`, as the sparse kernels read it
         self.given = {name: value for name, value in (("a", a), ("b", b)) if value is not None}

@@ -3,13 +3,14 @@
 import math
 import re
 from dataclasses import replace
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from jitdnn.cli.arrays import Array, Operand, Shape
-from jitdnn.cli.case import Timed, read_shape
+from jitdnn.cli.case import Keywords, Timed, read_shape
 from jitdnn.cli.drivers.product import TRANSPOSE, ProductCase
 from jitdnn.cli.flags import Flag, one_of
 from jitdnn.cli.memory import require_memory
@@ -31,6 +32,7 @@ class MatmulCase(ProductCase, primitive="matmul"):
     own_flags = (
         Flag("--prepared", "the same as --constant b", sets=("constant", "b")),
         Flag("--constant a|b", "pack this operand once, with jd.Matmul", one_of("a", "b"), note="const {}"),
+        Flag("--invariant", "give each row the same bits in any batch; b is then constant"),
         TRANSPOSE,
     )
 
@@ -41,10 +43,13 @@ class MatmulCase(ProductCase, primitive="matmul"):
         a, b, self.result = read_shapes(self.descriptor)
         self.operations = 2 * math.prod(self.result) * a[-1]
         self.operands = stored(self.read_product(a, b, a[-1], b[-1]), self.settings.transpose)
-        if constant := self.settings.constant:
+        if constant := self.settings.constant or (self.settings.invariant and "b"):
             self.constant, size = constant, math.prod(a if constant == "a" else b)
             self.extra_bytes = _CONSTANT_COPIES * size * self.float_type.itemsize
             require_memory(self.extra_bytes)
+
+    def call(self, operands: list[Any], keywords: Keywords) -> partial[Any]:
+        return super().call(operands, keywords | ({"invariant": True} if self.settings.invariant else {}))
 
     def rival(self, expected: Array, *operands: Any) -> Timed:
         a, b = (operand.astype(self.float_type, copy=False) for operand in operands)

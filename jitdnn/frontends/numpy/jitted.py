@@ -135,8 +135,8 @@ class _Traces:
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         if trace := active.get():  # it becomes a part of the function that is being traced
-            outer, own = trace.precision, self.settings.precision
-            trace.precision = outer if own == Precision() else own
+            outer = trace.precision
+            trace.precision = self.settings.precision.within(outer)
             try:
                 return (with_stand_ins(self.function) if trace.has_stand_ins else self.function)(
                     *args, **kwargs

@@ -56,6 +56,13 @@ def columns(q: Quantized, places: Any) -> Any:
     return weights[..., : q._group].reshape(len(places), records * q._group)[:, : q.shape[0]].T
 
 
+def _sums_by_halves(a: Any) -> Any:
+    """Over the last axis, a power of two long. A reduction would pick its order by the whole shape."""
+    while half := a.shape[-1] // 2:
+        a = a[..., :half] + a[..., half:]
+    return np.ascontiguousarray(a[..., 0], like=a)
+
+
 def _activations(rows: Any, q: Quantized, precision: Precision) -> list[Any]:
     """The first operands of a `QuantizedOp`."""
     form, records = q._form, q._data.layout.shape[1]
@@ -66,6 +73,8 @@ def _activations(rows: Any, q: Quantized, precision: Precision) -> list[Any]:
         size = Size(len(rows), records * form.depth, q.shape[1])
         unit = dot_unit(current().level, precision, form, type_of(rows.dtype), size)
         a = np.ascontiguousarray(a.astype(numpy_type(unit.a_type)), like=a)
+        if precision.invariant and form.has_minimums:
+            return [a, a, _sums_by_halves(a)]
         return [a, a, a.sum(-1) if form.has_minimums and not has_panels(form, len(rows)) else a]
     scales = np.abs(a).max(-1) * np.float32(1 / 127)
     codes = np.rint(a / np.where(scales > 0, scales, 1)[..., None])
@@ -76,7 +85,7 @@ def _activations(rows: Any, q: Quantized, precision: Precision) -> list[Any]:
 
 def product(q: Quantized, options: Options, a: Any, out: Any, post_args: Any) -> Any:
     """While a function is being traced."""
-    a, precision = lift(a), current().precision if options.precision == Precision() else options.precision
+    a, precision = lift(a), options.precision.within(current().precision)
     shape, element = Shapes.of(a.shape, q.shape).result, type_of(a.dtype)
     if element.integer or element is F64 or a.dtype == bool:
         raise TypeError(f"a Quantized multiplies float32, float16 or bfloat16, not {a.dtype}: cast a")

@@ -38,6 +38,7 @@ _DEEPEST, _DEEPEST_TRANSPOSED = 4096, 128  # KC. A shallow block is wide, so A i
 _NEAR_COLUMNS_BYTES = 32 << 10
 _COLUMN_CYCLES = 5  # to transpose one K value of a tile's rows
 _FAR_STREAMS = 8  # that it takes to reach one core's bandwidth
+_MOST_PANEL_STREAMS = 4
 _B_SHARE, _FEW_ROWS_B_SHARE = 3 / 8, 1 / 4  # of L2, for a block of B
 
 
@@ -237,22 +238,56 @@ def _blocking(
     return kc, even_block(n, budget // (kc * size), nr)
 
 
-def schedule(problem: MatmulProblem, unit: DotUnit, target: Target, is_exact: bool) -> MatmulSchedule:
+def _with_more_panels(problem: MatmulProblem, shape: _Candidate) -> _Candidate:
+    """Where parts of K may not be walked side by side, panels are the streams, if one tile has all the rows."""
+    assert problem.packing
+    per_panel = problem.packing.panel // shape.unit.columns
+    panels = range(1, min(ceil_div(problem.n, problem.packing.panel), _MOST_PANEL_STREAMS) + 1)
+    fitting = [each * per_panel for each in panels if shape.unit.max_rows(each * per_panel) >= problem.m]
+    return shape._replace(vectors=max([shape.vectors, *fitting]))
+
+
+def _blocking_for_any_rows(
+    problem: MatmulProblem, target: Target, shape: _Candidate, size: int
+) -> tuple[int, int]:
+    """KC is the one that suits many rows, whose B has elements of that `size`. Only NC follows M."""
+    (_, k, n), packing, unit, budget = problem[:3], problem.packing, shape.unit, int(target.l2 * _B_SHARE)
+    assert packing
+    kc = even_block(k, min(budget // (2 * packing.panel * size), _DEEPEST), depth_multiple(unit, packing))
+    nr = shape.vectors * unit.columns
+    is_passing = _streams_b(problem, target, shape) and not why_staged(problem, unit)
+    return kc, nr if is_passing else even_block(n, budget // (kc * unit.b_type.size), nr)
+
+
+def schedule(
+    problem: MatmulProblem, unit: DotUnit, target: Target, is_exact: bool, keeps_order: bool = False
+) -> MatmulSchedule:
     """The best for a nominal problem. Unless it `is_exact`, K may be as little as half of it."""
     estimates = ((_cycles(problem, target, shape), shape) for shape in _candidates(problem, unit))
     cycles, shape = min(estimates, key=lambda pair: pair[0])
-    unit, vectors, in_place = shape
+    if keeps_order and shape.in_place and problem.k * problem.n * shape.unit.b_type.size > target.l2:
+        shape = _with_more_panels(problem, shape)
+    widest, (unit, vectors, in_place) = unit.b_type.size, shape
     m, k, n, a, out = _nominal_rows(problem.m), problem.k, problem.n, problem.a, problem.out
     heights, nr = _heights(m, _tallest(problem, unit, vectors)), vectors * unit.columns
     row_tiles, b_bytes = ceil_div(m, heights[0]), k * n * unit.b_type.size
-    kc, nc = _blocking(problem, target, shape, row_tiles, is_exact)
+    if keeps_order:
+        kc, nc = _blocking_for_any_rows(problem, target, shape, widest)
+    else:
+        kc, nc = _blocking(problem, target, shape, row_tiles, is_exact)
     unroll = 2 if heights[0] * vectors >= 16 else 4
     b_ahead, a_ahead, b_streams = 0, 0, 1
     if b := problem.packing:
         packing: Packing | None = b._replace(type=unit.b_type)
         if row_tiles > 1 and (b_bytes > target.l2 // 2 or _streams_b(problem, target, shape)):
             b_ahead = ceil_div(unroll * b.step, CACHE_LINE * row_tiles)
-        elif row_tiles == 1 and in_place and b_bytes > target.l2 and (kc >= k or kc > _DEEPEST):
+        elif (
+            row_tiles == 1
+            and in_place
+            and b_bytes > target.l2
+            and (kc >= k or kc > _DEEPEST)
+            and not keeps_order
+        ):
             b_streams = (
                 min(_FAR_STREAMS // ceil_div(nr, b.panel), b.panel_bytes(min(k, kc)) // (2 * PAGE)) or 1
             )

@@ -57,10 +57,19 @@ def class_of(
     return sizes.nominal(problem, m, target.level), len(problem.batch), False
 
 
-def choose(nominal: MatmulProblem, rank: int, is_exact: bool, unit: DotUnit, target: Target) -> Choice:
-    schedule = (for_tiles if isinstance(unit, TileUnit) else for_vectors).schedule(
-        nominal, unit, target, is_exact
-    )
+def choose(
+    nominal: MatmulProblem,
+    rank: int,
+    is_exact: bool,
+    unit: DotUnit,
+    target: Target,
+    keeps_order: bool = False,
+) -> Choice:
+    """If it `keeps_order`, the sums of a packed B are added in one order for any M. AMX's always are."""
+    if isinstance(unit, TileUnit):
+        schedule = for_tiles.schedule(nominal, unit, target, is_exact)
+    else:
+        schedule = for_vectors.schedule(nominal, unit, target, is_exact, keeps_order)
     micro, kc, nc, _ = schedule
     if not is_exact and nominal.k < CACHE_LINE:
         kc = CACHE_LINE

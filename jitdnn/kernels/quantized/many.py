@@ -7,6 +7,8 @@
           totals += A @ panel                      bytes a group at a time, and scaled
         after the last block: out = epilogue(totals)
 
+Floats can go a group at a time too, which gives the very bits of the kernel for a few rows.
+
 Scratch has the panel, which stays in L1, its factors, and the totals, as (tiles of columns, rows, NR).
 """
 
@@ -37,6 +39,7 @@ _LOOKAHEAD_BYTES = 2  # for each value of K: a few tiles of rows fetch the next 
 @dataclass(frozen=True)
 class ByPanels(QuantizedKernel):
     block: int  # records decoded at a time
+    by_groups: bool  # the panel holds bare levels, which are scaled afterwards. Bytes always are.
 
     @property
     def pitch(self) -> int:
@@ -115,7 +118,7 @@ class _Block:
                                 asm.vmovups(panel + (index * spec.pitch + offset), value)
                 for offset, own in zip(self.offsets, both, strict=True):
                     for index, factor in enumerate(own):
-                        if factor and spec.is_int8:
+                        if factor and spec.by_groups:
                             asm.vmovups(factors + (index * spec.pitch + offset), factor)
                 asm.add(factors, 2 * spec.pitch)
 
@@ -127,7 +130,8 @@ class _Block:
             return
         pair = vec.new()
         for k, value in enumerate(self.decoder.levels(column, quad)):
-            vec.binary("fmadd213", value, scales, offsets) if offsets else vec.mul(value, value, scales)
+            if not self.spec.by_groups:
+                vec.binary("fmadd213", value, scales, offsets) if offsets else vec.mul(value, value, scales)
             if unit.group == 1:
                 yield value
                 continue
@@ -145,7 +149,7 @@ class _Block:
             self.vec.of(unit.sum_type),
             Matrix(unit.a_type, spec.row_strides[0], unit.a_type.size),
         )
-        depth = form.group if spec.is_int8 else form.depth
+        depth = form.group if spec.by_groups else form.depth
         unroll = max(1, min(_UNROLL * spec.unit.group, depth) // unit.depth)
         panels = [index * spec.panel_bytes for index in range(spec.width // PANEL)]
 
@@ -159,14 +163,15 @@ class _Block:
         with asm.scope():
             a, totals, ahead = map(asm.gpr, (at[0], at[3], next_block))
             panel = asm.gpr(self.scratch)
-            if spec.is_int8:
+            if spec.by_groups:
                 factors = asm.pointer(self.scratch + spec.factors_at)
                 a_scales, a_sums = map(asm.gpr, at[1:3])
                 with asm.loop(self.records, inner=False), asm.loop(form.groups, inner=False):
                     products(tile := start())
                     for row, parts in enumerate(self._rows(tile)):
                         own = row * spec.row_strides[1]
-                        scale_row(self.vec, parts, a_scales + own, a_sums + own, self.decoder.excess)
+                        if spec.is_int8:
+                            scale_row(self.vec, parts, a_scales + own, a_sums + own, self.decoder.excess)
                         self._add_scaled(totals + row * spec.pitch, parts, factors, a_sums + own)
                     step(asm, (a_scales, a_sums, factors), (4, 4, 2 * spec.pitch))
             else:

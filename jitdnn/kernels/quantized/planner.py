@@ -41,7 +41,14 @@ def byte_unit(level: Level, form: Form, rows: int) -> DotUnit:
 
 
 def choose(
-    unit: DotUnit, form: Form, m: int, records: int, n: int, epilogue: Epilogue, target: Target
+    unit: DotUnit,
+    form: Form,
+    m: int,
+    records: int,
+    n: int,
+    epilogue: Epilogue,
+    target: Target,
+    invariant: bool,
 ) -> QuantizedKernel:
     vectors = 4 if unit.level.evex and not isinstance(unit, TileUnit) else 2
     if m == 1:  # several panels at once are several streams, which memory serves faster than one
@@ -52,7 +59,7 @@ def choose(
     heights = (tallest, unit.rows, 4, 1) if isinstance(unit, TileUnit) else (tallest, 2, 1)
     record_bytes = form.depth // unit.group * vectors * unit.level.vector_bytes
     block = even_block(records, target.l1 * 2 // 3 // record_bytes, 1)
-    return ByPanels(unit, form, records, n, heights, vectors, epilogue, block)
+    return ByPanels(unit, form, records, n, heights, vectors, epilogue, block, invariant or unit.a_type is S8)
 
 
 def cut(kernel: QuantizedKernel, m: int, target: Target, threads: int) -> tuple[Shares, float]:
