@@ -32,7 +32,7 @@ def test_import_is_silent_and_does_nothing():
         import jitdnn
 
         assert state() == before and not written
-        assert "jitdnn.kernels.tile" not in sys.modules  # the generators would add a third to the time
+        assert {name for name in sys.modules if name.startswith("jitdnn.")} == {"jitdnn._late"}
         assert not {"ml_dtypes", "scipy", "rich", "torch", "pycparser"} & set(sys.modules)
         jitdnn.matmul(numpy.ones(2, "f4"), numpy.ones(2, "f4"))
         assert not {"ml_dtypes", "scipy", "rich", "torch", "pycparser"} & set(sys.modules)
@@ -45,6 +45,20 @@ def test_import_is_silent_and_does_nothing():
 def test_every_public_name_exists():
     assert all(getattr(jd, name) for name in jd.__all__)
     assert not hasattr(jd, "nonsense")
+
+
+def test_any_public_name_may_be_the_first_and_is_listed_before_it_is_used():
+    run_python("""
+        import pickle, sys
+        import jitdnn
+
+        assert set(jitdnn.__all__) - set(dir(jitdnn)) == {"bfloat16"}  # which is slow to load
+        assert set(jitdnn.__all__) == {*jitdnn._HOMES, "bfloat16"}
+        for name in {module: name for name, module in jitdnn._HOMES.items()}.values():
+            for module in [each for each in sys.modules if each.startswith("jitdnn")]:
+                del sys.modules[module]
+            assert pickle.loads(f"cjitdnn\\n{name}\\n.".encode()).__name__ == name
+    """)
 
 
 @pytest.fixture
