@@ -2,13 +2,21 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 
 PAGE = mmap.PAGESIZE
 ENDS = ("start", "end")
+_PRIVATE = {} if sys.platform == "win32" else {"flags": mmap.MAP_PRIVATE}
 
-_libc = ctypes.CDLL(None)
+
+def _forbid(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(PAGE)
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(*page, 1, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.pythonapi.mprotect(*page, 0) == 0
 
 
 def byte_range(array):
@@ -34,9 +42,9 @@ def guarded_bytes(size, end="end"):
     """Bytes with every bit set, whose "start" or "end" touches an inaccessible page."""
     assert end in ENDS
     room = size + -size % PAGE
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE, flags=mmap.MAP_PRIVATE), np.uint8)
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE, **_PRIVATE), np.uint8)
     for offset in (0, PAGE + room):
-        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(PAGE), 0) == 0
+        _forbid(memory.ctypes.data + offset)
     inside = memory[PAGE : PAGE + room]
     inside[:] = 0xFF
     return inside[:size] if end == "start" else inside[room - size :]

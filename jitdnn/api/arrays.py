@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ..isa.types import BF16, C64, C128, F64, MATMUL_TYPES, S64, TYPES, Type
+from ..isa.types import BF16, C64, C128, F64, MATMUL_TYPES, S32, S64, TYPES, Type
 from ..ops.op import Shape
 from ..ops.run import Call, overlap
 from ..reference.cast import cast, numpy_type
@@ -22,7 +22,8 @@ from .csr import is_sparse
 
 Array = npt.NDArray[Any]
 
-_BY_SCALAR_NAME = {element.numpy_name: element for element in MATMUL_TYPES} | {"longlong": S64}
+_BY_SCALAR_NAME = {element.numpy_name: element for element in MATMUL_TYPES}
+_BY_SCALAR_NAME |= {"longlong": S64, "intc": S32}  # second types of those sizes, on Linux and on Windows
 _SEQUENCES, _NUMBERS = (list, tuple, deque), (int, float, np.generic)
 
 

@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except BrokenPipeError:  # as in `jitdnn dump ... | head`; Python would flush again on exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 128 + 13  # SIGPIPE, which Windows does not name
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (ValueError, TypeError, OSError, MemoryError, *_REFUSALS) as error:

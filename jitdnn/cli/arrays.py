@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-import mmap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .memory import untouched_pages
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -54,8 +55,7 @@ class Operand:
     def placeholder(self) -> Any:
         """Zeros in no memory: a page needs no backing until it is written."""
         try:
-            access = mmap.PROT_READ | mmap.PROT_WRITE * self.is_written
-            pages = mmap.mmap(-1, self.size * self.dtype.itemsize or 1, flags=mmap.MAP_PRIVATE, prot=access)
+            pages = untouched_pages(self.size * self.dtype.itemsize or 1, self.is_written)
         except (OSError, OverflowError):
             raise ValueError(f"an array of shape {self.shape} does not fit in the address space") from None
         return self.view(np.ndarray(self.shape, self.dtype, pages))

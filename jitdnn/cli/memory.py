@@ -1,8 +1,9 @@
 """Refuse work that does not fit in memory: Linux would grant the pages and kill the process later."""
 
-import os
+import mmap
+import sys
 
-from jitdnn.runtime import cgroups
+from jitdnn.runtime.host import system
 
 
 def require_memory(needed: int) -> None:
@@ -13,4 +14,11 @@ def require_memory(needed: int) -> None:
 
 def memory_limit() -> int:
     """The machine's memory, or the container's if that is less."""
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroups.memory_limits()])
+    return system.memory_limit()
+
+
+def untouched_pages(size: int, is_writable: bool) -> mmap.mmap:
+    """Zeros. Windows counts them all against its limit; other systems count only writable ones."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ | mmap.PROT_WRITE * is_writable)

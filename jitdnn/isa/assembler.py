@@ -1,4 +1,4 @@
-"""Writes one System V function. Any mnemonic of the table is a method: `asm.vaddps(x, x, rax + 64)`.
+"""Writes one function. Any mnemonic of the table is a method: `asm.vaddps(x, x, rax + 64)`.
 
 Registers and stack slots are handed out by scope, and running out is an error: nothing spills.
 The prologue is written last, when it is known what to save. r11 is kept back for distances and
@@ -13,7 +13,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
+from .convention import SYSTEM_V, Argument, Convention
 from .encoder import encode, select
+from .frame import Frame
 from .levels import Level
 from .operands import (
     GPRS,
@@ -37,15 +39,14 @@ from .operands import (
 from .program import Align, Data, Instruction, Item, Jump, Program
 from .table import CONDITIONS, MNEMONICS
 
-ARGUMENTS = tuple(GPRS[8][index] for index in (7, 6, 2, 1, 8, 9))
+ARGUMENTS = SYSTEM_V.arguments  # a kernel's
 _CALLER_SAVED = tuple(GPRS[8][index] for index in (0, 1, 2, 6, 7, 8, 9, 10))
-_CALLEE_SAVED = tuple(GPRS[8][index] for index in (3, 5, 12, 13, 14, 15))
+_CALLEE_SAVED = SYSTEM_V.saved  # and in every other convention
 _SCOPED_MASKS = MASKS[1:4]  # k4 to k6 hold constants, and k7 serves one instruction at a time
 _OPPOSITE = {
     name: other for name, code in CONDITIONS.items() for other, c in CONDITIONS.items() if c == code ^ 1
 }
 _LOOP_ALIGNMENT = 32
-_PAGE = 4096
 
 _R = TypeVar("_R", bound=Register)
 
@@ -59,9 +60,10 @@ def _fits_32_bits(value: int) -> bool:
 
 
 class Assembler:
-    def __init__(self, level: Level, name: str) -> None:
+    def __init__(self, level: Level, name: str, convention: Convention = SYSTEM_V) -> None:
         self.level = level
         self.name = name
+        self.convention, self.arguments = convention, convention.arguments
         self.exit = Label(".Lexit")  # jump here to return
         self._items: list[Item] = []
         self._set_up: list[Item] = []
@@ -73,7 +75,9 @@ class Assembler:
         self._ever_held: set[Register] = set()
         self._depth = 0
         self._frame_top = self._frame_bytes = 8  # the first slot holds the caller's rsp
-        self._needs_frame = False
+        self._needs_frame = self._calls_kernels = False
+        if convention.frame_pointer:
+            self.claim(convention.frame_pointer)
 
     # Instructions
 
@@ -141,16 +145,31 @@ class Assembler:
         if distance != 0:
             self.add(target, self._source(distance, target))
 
-    def call_function(self, function: int | Gpr | Mem, *arguments: Gpr | Mem | int) -> None:
-        """Calls a C function. Arguments are loaded in order: none may live in an earlier one's register."""
+    def call_function(self, function: Argument, *arguments: Argument) -> None:
+        """Calls a function of this one's convention. Arguments that go on the stack must be constants."""
+        self._call(self.convention, function, arguments)
+
+    def call_kernel(self, kernel: Gpr | Mem, *arguments: Argument) -> None:
+        """Calls a System V function, which may change any vector register."""
+        self._calls_kernels = True
+        self._call(SYSTEM_V, kernel, arguments)
+
+    def _call(self, callee: Convention, function: Argument, arguments: Sequence[Argument]) -> None:
         self._needs_frame = True
-        for register, value in zip(ARGUMENTS, arguments, strict=False):
-            if value is not register:
-                self.mov(register, value)
+        for register, value in callee.moves(function, arguments):
+            self.mov(register, value)
+        stacked = list(arguments[len(callee.arguments) :])
+        stacked += [0] * (len(stacked) % 2)  # rsp stays a multiple of 16
+        for value in reversed(stacked):
+            assert isinstance(value, int)
+            self.mov(r11, value)
+            self.push(r11)
+        self.advance(rsp, -callee.shadow_bytes)
         if isinstance(function, int):
             self.mov(rax, function)
             function = rax
         self.call(function)
+        self.advance(rsp, callee.shadow_bytes + 8 * len(stacked))
 
     def call_subroutine(self, key: Hashable, write: Callable[[Assembler, Gpr], None], argument: Mem) -> None:
         """Calls code that is written once for each key, after the function. It changes no register.
@@ -323,34 +342,20 @@ class Assembler:
 
     # The whole function
 
-    def _open_frame(self) -> None:
-        """A large frame is touched a page at a time, so that it cannot step over the stack's guard page."""
-        self.mov(r11, rsp)
-        stride = _PAGE - 64  # leaves room for the alignment
-        probes, rest = divmod(self._frame_bytes, stride)
-        for _ in range(probes):
-            self.sub(rsp, stride)
-            self.mov(rsp + 0, r11)
-        self.sub(rsp, rest)
-        self.and_(rsp, -64)
-        self.mov(rsp + 0, r11)
-
-    def _wrap(self, saved: Sequence[Gpr], first: Callable[[], None], last: Callable[[], None]) -> None:
+    def _wrap(self, frame: Frame, first: Callable[[], None], last: Callable[[], None]) -> None:
         """Puts a prologue and an epilogue around the code so far."""
         body, self._items = self._items, []
-        saved = [register for register in saved if register in self._ever_held]
-        for register in saved:
-            self.push(register)
-        if self._needs_frame:
-            self._open_frame()
+        frame.open(self.emit)
         first()
         self._items += [*body, self.exit]
         last()
-        if self._needs_frame:
-            self.mov(rsp, rsp + 0)
-        for register in reversed(saved):
-            self.pop(register)
-        self.ret()
+        frame.close(self.emit)
+
+    def _frame(self, kept: Sequence[Gpr]) -> Frame:
+        """One that saves as many of these registers as were used."""
+        return Frame(
+            [each for each in kept if each in self._ever_held], self._needs_frame * self._frame_bytes
+        )
 
     def _preserving(self) -> list[Item]:
         """The code so far, as a function that restores every register."""
@@ -367,13 +372,17 @@ class Assembler:
             for move, register, place in moves:
                 self.emit(move, *((place, register) if is_saving else (register, place)))
 
-        self._wrap(_CALLER_SAVED + _CALLEE_SAVED, partial(copy, True), partial(copy, False))
+        self._wrap(self._frame(_CALLER_SAVED + _CALLEE_SAVED), partial(copy, True), partial(copy, False))
         return self._items
 
     def finish(self) -> Program:
         has_vectors = any(isinstance(register, Vec) for register in self._ever_held)
+        convention, frame = self.convention, self._frame(self.convention.saved)
+        if convention.frame_pointer:  # all are saved, since stubs and kernels use rsi and rdi unclaimed
+            vectors = convention.saved_vectors if has_vectors or self._calls_kernels else ()
+            frame = Frame(convention.saved, frame.slot_bytes, convention.frame_pointer, vectors)
         self._wrap(
-            _CALLEE_SAVED,
+            frame,
             lambda: self._items.extend(self._set_up),
             lambda: self.vzeroupper() if has_vectors else None,
         )

@@ -1,20 +1,19 @@
 """What this CPU and its operating system can run, asked of the CPU itself by generated code."""
 
-import contextlib
 import platform
 import struct
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from ..isa.assembler import Assembler
 from ..isa.levels import BASELINE
-from ..isa.operands import r8, rax, rbx, rcx, rdi, rdx, rsi
+from ..isa.operands import r10, rax, rbx, rcx, rdx
+from .host import system
 from .memory import Executable
-from .native import address_of, call_c, function_at
+from .native import address_of, function_at
 
 Cpuid = Callable[[int, int], tuple[int, ...]]  # (leaf, subleaf) -> eax, ebx, ecx, edx
 
@@ -30,7 +29,6 @@ _FEATURE_BITS = {  # (leaf, subleaf, register) -> the features' bits
 _SAVED_STATE = ((("avx", "fma", "f16c"), 0x6, "ymm"), (("avx512",), 0xE6, "zmm"), (("amx",), 0x60000, "tile"))
 _EXTENDED = 0x8000_0000
 _HYBRID = 1 << 15  # in leaf 7's edx: the cores are of several kinds
-_FIRST_CORES_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 @dataclass(frozen=True)
@@ -52,14 +50,16 @@ class Processor:
 
 
 def detect(wants_tiles: bool) -> Processor:
-    """Unless `wants_tiles`, AMX is listed without Linux's permission, and must not be run."""
-    machine = platform.machine()
-    if sys.platform != "linux" or machine != "x86_64" or sys.maxsize < 2**32:
-        return Processor(machine, obstacle=f"generated code needs x86-64 Linux, not {machine} {sys.platform}")
+    """Unless `wants_tiles`, AMX is listed without the system's permission, and must not be run."""
+    if not system.can_run_code():
+        here = f"{platform.machine()} {sys.platform}"
+        return Processor(
+            platform.machine(), obstacle=f"generated code needs x86-64 Linux or Windows, not {here}"
+        )
     try:
         cpuid_code, xgetbv_code = _cpuid_function(), _xgetbv_function()
     except OSError as error:
-        return Processor(machine, obstacle=f"the system refuses executable memory ({error.strerror})")
+        return Processor("x86-64", obstacle=f"the system refuses executable memory ({error.strerror})")
 
     def cpuid(leaf: int, subleaf: int) -> tuple[int, ...]:
         registers = np.zeros(4, np.uint32)
@@ -69,7 +69,7 @@ def detect(wants_tiles: bool) -> Processor:
     def xgetbv() -> int:
         return function_at(xgetbv_code.address, 1)(0)
 
-    return describe(cpuid, xgetbv, lambda: not wants_tiles or _request_tiles())
+    return describe(cpuid, xgetbv, lambda: not wants_tiles or system.request_tiles())
 
 
 def describe(cpuid: Cpuid, xgetbv: Callable[[], int], request_tiles: Callable[[], bool]) -> Processor:
@@ -94,7 +94,8 @@ def describe(cpuid: Cpuid, xgetbv: Callable[[], int], request_tiles: Callable[[]
         if name.startswith(prefixes) and saved & needed != needed
     }
     if "amx_tile" in listed - withheld.keys() and not request_tiles():
-        withheld |= {name: "Linux refused permission to use AMX" for name in listed if name.startswith("amx")}
+        refusal = f"{system.NAME} refused permission to use AMX"
+        withheld |= {name: refusal for name in listed if name.startswith("amx")}
     brand = b"".join(struct.pack("<4I", *ask(_EXTENDED + leaf)) for leaf in (2, 3, 4))
     name = brand.strip(b"\0 ").decode("ascii", "replace") or "x86-64"
     return Processor(name, frozenset(listed - withheld.keys() - {"osxsave"}), _caches(ask), withheld)
@@ -102,22 +103,10 @@ def describe(cpuid: Cpuid, xgetbv: Callable[[], int], request_tiles: Callable[[]
 
 def _caches(cpuid: Cpuid) -> Caches:
     """The sizes choose the order of sums, so they must not depend on the core that happens to ask."""
-    sizes = _first_cores_cache_sizes()
+    sizes = system.first_cores_cache_sizes()
     if not sizes and not cpuid(7, 0)[_EDX] & _HYBRID:
         sizes = _this_cores_cache_sizes(cpuid)
     return Caches(**{f"l{level}": size for level, size in sizes.items() if 1 <= level <= 3 and size >= 4096})
-
-
-def _first_cores_cache_sizes() -> dict[int, int]:
-    """By level. Linux tells them even to a process that may not run on that core."""
-    sizes = {}
-    with contextlib.suppress(OSError, ValueError):  # a sandbox may hide or empty these files
-        for cache in sorted(_FIRST_CORES_CACHES.glob("index*")):
-            kind, level, size = ((cache / name).read_text().strip() for name in ("type", "level", "size"))
-            if kind != "Instruction":
-                sizes[int(level)] = int(size.removesuffix("K")) << 10
-        return sizes
-    return {}
 
 
 def _this_cores_cache_sizes(cpuid: Cpuid) -> dict[int, int]:
@@ -134,26 +123,21 @@ def _this_cores_cache_sizes(cpuid: Cpuid) -> dict[int, int]:
     return sizes
 
 
-def _request_tiles() -> bool:
-    """Until a process has asked, its first tile instruction raises SIGILL. Asking cannot be undone."""
-    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
-    return call_c("syscall", arch_prctl, request_permission, tile_data) == 0
-
-
 def _cpuid_function() -> Executable:
-    asm = Assembler(BASELINE, "cpuid")
+    asm = Assembler(BASELINE, "cpuid", system.CONVENTION)
+    leaf, subleaf, answer, *_ = asm.arguments
     asm.claim(rbx)
-    asm.mov(r8, rdx)
-    asm.mov(rax, rdi)
-    asm.mov(rcx, rsi)
+    asm.mov(r10, answer)
+    asm.mov(rax, leaf)
+    asm.mov(rcx, subleaf)
     asm.cpuid()
     for index, register in enumerate((rax, rbx, rcx, rdx)):
-        asm.mov(r8 + 4 * index, register.sized(4))
+        asm.mov(r10 + 4 * index, register.sized(4))
     return Executable(asm.name, asm.finish().code)
 
 
 def _xgetbv_function() -> Executable:
-    asm = Assembler(BASELINE, "xgetbv")
-    asm.mov(rcx, rdi)
+    asm = Assembler(BASELINE, "xgetbv", system.CONVENTION)
+    asm.mov(rcx, asm.arguments[0])
     asm.xgetbv()
     return Executable(asm.name, asm.finish().code)

@@ -14,9 +14,9 @@ import numpy as np
 
 from ..isa.assembler import Assembler
 from ..isa.levels import BASELINE
-from ..isa.operands import Gpr, Label, Mem, r8, r9, r10, rax, rcx, rdi, rdx, rsi, rsp
+from ..isa.operands import Gpr, Label, Mem, r8, r9, r10, rax, rcx, rdx, rsi
 from ..isa.program import Program
-from .native import symbol
+from .host import system
 from .objects import TUPLE_ITEMS, ArrayField, ObjectField
 from .signature_code import Workspace, write_signature
 
@@ -62,7 +62,7 @@ class Links:
 
 
 def find_workspace(asm: Assembler, scratch: Gpr, scratch_key: int, give_up: Label) -> None:
-    asm.call_function(symbol("pthread_getspecific"), scratch_key)
+    asm.call_function(system.symbol(system.GET_THREAD_LOCAL), scratch_key)
     asm.mov(scratch, rax)
     asm.jump_if(scratch, "e", 0, give_up)
     asm.jump_if(scratch + Workspace.IN_USE, "ne", 0, give_up)
@@ -70,23 +70,23 @@ def find_workspace(asm: Assembler, scratch: Gpr, scratch_key: int, give_up: Labe
 
 def describe(scratch_key: int, is_program: bool) -> Program:
     """A builtin that returns the signature of its arguments as bytes, which are empty if there is none."""
-    asm = Assembler(BASELINE, "entry_describe")
-    arguments = [asm.slot(register) for register in (rsi, rdx, rcx)]
+    asm = Assembler(BASELINE, "entry_describe", system.CONVENTION)
+    arguments = list(map(asm.slot, asm.arguments[1:4]))
     scratch, arrays, size = (asm.gpr(0, lasting=True) for _ in range(3))
     done = asm.label("done")
     find_workspace(asm, scratch, scratch_key, done)
     write_signature(asm, arguments, scratch, arrays, done, is_program)
     asm.mov(size, scratch + Workspace.SIGNATURE)
     asm.place(done)
-    asm.lea(rdi, scratch + Workspace.SIGNATURE)
-    asm.call_function(symbol("PyBytes_FromStringAndSize"), rdi, size)
+    asm.lea(signature := asm.arguments[0], scratch + Workspace.SIGNATURE)
+    asm.call_function(system.symbol("PyBytes_FromStringAndSize"), signature, size)
     return asm.finish()
 
 
 def enter(links: Links) -> Program:
     """The builtin itself. Its `self` is a tuple of the fallback and an array of routes' addresses."""
-    asm = Assembler(BASELINE, "entry")
-    state, *arguments = (asm.slot(register) for register in (rdi, rsi, rdx, rcx))
+    asm = Assembler(BASELINE, "entry", system.CONVENTION)
+    state, *arguments = map(asm.slot, asm.arguments[:4])
     miss, finished, overlap = map(asm.label, ("miss", "finished", "overlap"))
     scratch, arrays = asm.gpr(lasting=True), asm.gpr(lasting=True)
     find_workspace(asm, scratch, links.scratch_key, miss)
@@ -109,11 +109,11 @@ def enter(links: Links) -> Program:
     asm.jump(asm.exit)
 
     asm.place(overlap)
-    asm.call_function(symbol("Py_DecRef"), result)
+    asm.call_function(system.symbol("Py_DecRef"), result)
     let_go(asm, scratch, arrays)
     asm.place(miss)
-    asm.mov(rdi, state)
-    asm.call_function(symbol(VECTORCALL), rdi + TUPLE_ITEMS, *arguments)
+    asm.mov(rax, state)
+    asm.call_function(system.symbol(VECTORCALL), rax + TUPLE_ITEMS, *arguments)
     return asm.finish()
 
 
@@ -129,11 +129,11 @@ def run_job(asm: Assembler, links: Links, route: Gpr, scratch: Gpr, end_of_addre
 
     with asm.when(route + RouteField.RELEASES_GIL, "ne", 0):
         room = asm.slot(end_of_addresses)
-        asm.call_function(symbol("PyEval_SaveThread"))
+        asm.call_function(system.symbol("PyEval_SaveThread"))
         thread_state = asm.slot(rax)
         run(room)
         outcome = asm.slot(rax)
-        asm.call_function(symbol("PyEval_RestoreThread"), thread_state)
+        asm.call_function(system.symbol("PyEval_RestoreThread"), thread_state)
         asm.mov(rax, outcome)
         asm.jump(done)
     run(end_of_addresses)
@@ -142,13 +142,9 @@ def run_job(asm: Assembler, links: Links, route: Gpr, scratch: Gpr, end_of_addre
 
 def new_array(asm: Assembler, links: Links, dtype: Mem, rank: Mem, find_shape: Callable[[Gpr], None]) -> None:
     """Leaves it in rax; or 0, with the error set, if there is no memory."""
-    asm.call_function(symbol("Py_IncRef"), dtype)  # numpy steals a reference
-    asm.mov(rax, 0)
-    asm.push(rax)  # the seventh and eighth arguments
-    asm.push(rax)
-    find_shape(rcx)
-    asm.call_function(links.new_array, id(np.ndarray), dtype, rank, rcx, 0, 0)
-    asm.add(rsp, 16)
+    asm.call_function(system.symbol("Py_IncRef"), dtype)  # numpy steals a reference
+    find_shape(shape := asm.arguments[3])
+    asm.call_function(links.new_array, id(np.ndarray), dtype, rank, shape, 0, 0, 0, 0)
 
 
 def look_up(asm: Assembler, route: Gpr, state: Mem, scratch: Gpr, miss: Label) -> None:
@@ -192,12 +188,12 @@ def let_go(asm: Assembler, scratch: Gpr, arrays: Gpr) -> None:
     """Undoes `hold`, if it ran. Only CPython can drop an object's last reference."""
     asm.jump_if(scratch + Workspace.IN_USE, "e", 0, done := asm.label("none_held"))
     again = asm.place(asm.label("let_go"))
-    following = asm.label("held_elsewhere")
-    asm.mov(rdi, scratch + arrays * 8 + Workspace.HELD)
-    asm.dec(rdi + ObjectField.REFERENCES)
+    following, held = asm.label("held_elsewhere"), asm.arguments[0]
+    asm.mov(held, scratch + arrays * 8 + Workspace.HELD)
+    asm.dec(held + ObjectField.REFERENCES)
     asm.jump(following, "nz")
-    asm.inc(rdi + ObjectField.REFERENCES)
-    asm.call_function(symbol("Py_DecRef"), rdi)
+    asm.inc(held + ObjectField.REFERENCES)
+    asm.call_function(system.symbol("Py_DecRef"), held)
     asm.place(following)
     asm.dec(arrays)
     asm.jump(again, "ns")

@@ -41,7 +41,7 @@ def write(topic: str, message: str) -> None:
 
 
 def name_for_perf(address: int, size: int, name: str) -> None:
-    if os.environ.get("JITDNN_PERF_MAP", "0") in ("", "0"):
+    if os.environ.get("JITDNN_PERF_MAP", "0") in ("", "0") or sys.platform != "linux":
         return
     path = f"/tmp/perf-{os.getpid()}.map"  # perf looks nowhere else
     try:

@@ -1,11 +1,9 @@
 """Pages for code, for packed constants and for each thread's scratch."""
 
-import contextlib
 import ctypes
-import errno
 import math
-import mmap
-import os
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,24 +12,15 @@ import numpy.typing as npt
 from ..isa.program import Program
 from . import log
 from .cache import once
-from .native import address_of, c_function, call_c, ffi, symbol
+from .host import system
+from .native import address_of, function_at
 
 SCRATCH_BYTES = 4 << 20  # per thread; only the pages that a kernel touches become real
 WORKSPACE_BYTES = 512 << 10  # after the scratch, for the fast entry; it starts with a word of 0
 SHARED_AT, SHARED_BYTES = 5 << 20, 1 << 20  # from a calling thread's scratch: what a launch leaves the next
 ARENA_BYTES = 32 << 20  # for programs' intermediate arrays, in a thread that calls them
 ARENA_AT = 6 << 20  # from the scratch
-_HUGE_PAGE = 2 << 20
 _CACHE_LINE = 64
-
-
-def _pages(size: int) -> mmap.mmap:
-    try:
-        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    except OSError as error:
-        if error.errno == errno.ENOMEM:
-            raise MemoryError(f"cannot map {size} bytes") from None
-        raise
 
 
 class Executable:
@@ -40,14 +29,10 @@ class Executable:
     The pages last as long as this object, so whoever runs the code holds a reference.
     """
 
-    def __init__(self, name: str, code: bytes) -> None:
-        self._pages = _pages(len(code))
-        self._pages.write(code)
-        self.address = address_of(np.frombuffer(self._pages, np.uint8))
-        if call_c("mprotect", self.address, len(code), mmap.PROT_READ | mmap.PROT_EXEC):
-            if ffi.errno == errno.ENOMEM:
-                raise MemoryError("cannot map another kernel")
-            raise OSError(ffi.errno, os.strerror(ffi.errno))
+    def __init__(self, name: str, code: bytes, starts: Sequence[int] = (0,)) -> None:
+        """`starts` are the places of the functions that are called from outside."""
+        self._pages = system.CodePages(code, starts)
+        self.address = self._pages.address
         log.name_for_perf(self.address, len(code), name)
 
 
@@ -64,16 +49,10 @@ def install_forever(program: Program) -> int:
 
 def aligned_zeros(size: int, may_round_up: bool = True) -> npt.NDArray[np.uint8]:
     """Bytes that start on a cache line and, if they are many, lie on huge pages."""
-    if size < _HUGE_PAGE // 4:
-        raw, boundary = np.zeros(size + _CACHE_LINE, np.uint8), _CACHE_LINE
-    else:
-        # Rounding up to whole huge pages may at most double the memory, or add one page.
-        pages = _pages(size + -size % _HUGE_PAGE + _HUGE_PAGE)
-        raw, boundary = np.frombuffer(pages, np.uint8), _HUGE_PAGE
-        whole = -address_of(raw) % boundary + size - size % _HUGE_PAGE
-        with contextlib.suppress(OSError):  # a kernel without transparent huge pages
-            pages.madvise(mmap.MADV_HUGEPAGE, 0, len(pages) if may_round_up else whole)
-    start = -address_of(raw) % boundary
+    if (huge := system.huge_zeros(size, may_round_up)) is not None:
+        return huge
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -address_of(raw) % _CACHE_LINE
     return raw[start : start + size]
 
 
@@ -85,33 +64,36 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[A
 
 def new_scratch(size: int = SCRATCH_BYTES + WORKSPACE_BYTES) -> int:
     """One thread's scratch, from the C heap so that `free` can be its destructor."""
-    address = np.zeros(1, np.int64)
-    if call_c("posix_memalign", address_of(address), _HUGE_PAGE, size):
+    if not (address := system.allocate(size)):
         raise MemoryError(f"cannot allocate {size} bytes of scratch")
-    call_c("madvise", int(address[0]), SCRATCH_BYTES, mmap.MADV_HUGEPAGE)
-    ctypes.memset(int(address[0]) + SCRATCH_BYTES, 0, 8)
-    return int(address[0])
+    system.prefer_huge_pages(address, SCRATCH_BYTES)
+    ctypes.memset(address + SCRATCH_BYTES, 0, 8)
+    return address
 
 
 @once
 def scratch_key() -> int:
-    """The pthread key under which a calling thread keeps its scratch, where generated code finds it too."""
-    key = np.zeros(1, np.uint32)
-    if call_c("pthread_key_create", address_of(key), symbol("free")):
+    """The key under which a calling thread keeps its scratch, where generated code finds it too."""
+    if (key := system.new_thread_local()) is None:
         raise MemoryError("no thread-specific key is left")
-    return int(key[0])
+    return key
+
+
+@cache
+def _thread_local() -> Callable[[int], int]:
+    return function_at(system.symbol(system.GET_THREAD_LOCAL), 1)
 
 
 def own_scratch() -> int:
     key = scratch_key()
-    scratch = c_function("pthread_getspecific", 1)(key)
+    scratch = _thread_local()(key)
     if not scratch:
         scratch = new_scratch(ARENA_AT + ARENA_BYTES)
-        call_c("madvise", scratch + ARENA_AT, ARENA_BYTES, mmap.MADV_HUGEPAGE)
-        call_c("pthread_setspecific", key, scratch)
+        system.prefer_huge_pages(scratch + ARENA_AT, ARENA_BYTES)
+        function_at(system.symbol(system.SET_THREAD_LOCAL), 2)(key, scratch)
     return scratch
 
 
 def release_own_arena() -> None:
     """Gives its pages back to the system."""
-    call_c("madvise", own_scratch() + ARENA_AT, ARENA_BYTES, mmap.MADV_DONTNEED)
+    system.discard(own_scratch() + ARENA_AT, ARENA_BYTES)

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from ..isa.assembler import Assembler
 from ..isa.levels import BASELINE
-from ..isa.operands import rax, rdi
+from ..isa.operands import rax
 from .cache import once
+from .host import system
 from .memory import install_forever
 from .native import function_at
 
@@ -18,8 +19,8 @@ DEFAULT = 0x1F80  # round to nearest, keep subnormals, mask every exception
 @once
 def exchanger() -> Callable[[int], int]:
     """A function that sets this thread's MXCSR, and returns what it was."""
-    asm = Assembler(BASELINE, "exchange_mxcsr")
-    new, old = asm.slot(rdi).sized(4), asm.slot().sized(4)
+    asm = Assembler(BASELINE, "exchange_mxcsr", system.CONVENTION)
+    new, old = asm.slot(asm.arguments[0]).sized(4), asm.slot().sized(4)
     asm.stmxcsr(old)
     asm.ldmxcsr(new)
     asm.mov(rax.sized(4), old)

@@ -1,4 +1,4 @@
-"""The C library and raw addresses, through cffi.
+"""C functions and raw addresses, through cffi.
 
 This uses cffi's compiled half directly, as its out-of-line modules do. `cffi.FFI` would import a
 C parser written in Python, which takes longer than all the rest of jitdnn's start-up.
@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 ffi: Any = _cffi_backend.FFI()
-_IDS_ARE_ADDRESSES = sys.implementation.name == "cpython"
+_IDS_ARE_ADDRESSES = sys.implementation.name == "cpython" and sys.maxsize > 2**32
 _after_head = ffi.cast("int64_t *", object.__basicsize__)  # at `id(x) // 8`, the first field of x
 
 
@@ -27,23 +27,6 @@ def function_at(address: int, arguments: int) -> Callable[..., int]:
     """A function of so many 64-bit integers or pointers. Calling it releases the GIL."""
     function: Callable[..., int] = ffi.cast(_function_type(arguments), address)
     return function
-
-
-@cache
-def symbol(name: str) -> int:
-    """The address of a function in this process."""
-    process: Any = _cffi_backend.load_library(None)
-    return int(ffi.cast("intptr_t", process.load_function(ffi.typeof("void(*)(void)"), name)))
-
-
-@cache
-def c_function(name: str, arguments: int) -> Callable[..., int]:
-    return function_at(symbol(name), arguments)
-
-
-def call_c(name: str, *arguments: int) -> int:
-    """Calls a C function that returns an `int`."""
-    return int(ffi.cast("int", c_function(name, len(arguments))(*arguments)))
 
 
 def address_of(array: npt.NDArray[Any]) -> int:

@@ -1,7 +1,6 @@
 """Runs jobs on native threads. The protocol, and all that happens during a job, is in pool_code."""
 
 import os
-import signal
 import threading
 from array import array
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 
 from . import pool_code
 from .cache import once
+from .host import system
 from .memory import (
     SHARED_AT,
     Executable,
@@ -20,16 +20,13 @@ from .memory import (
     new_scratch,
     own_scratch,
 )
-from .native import address_of, call_c, function_at
+from .native import address_of, function_at
 from .pool_code import CALLERS_SCRATCH, POOL_BYTES, QUEUE_BYTES, PoolField, Queue, StepField
-from .threads import process_cpus
 
 Task = Sequence[int]  # 64-bit words whose meaning is the kernel's own
 
 SHARED_BUFFER = CALLERS_SCRATCH, SHARED_AT  # for a `Step`: memory that lasts from one to the next
 _STEP_HEAD_BYTES = int(StepField.BUFFERS)
-# A fault kills the process at once if its signal is blocked, with no word from faulthandler.
-_FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGSYS")
 
 
 class Step(NamedTuple):
@@ -121,7 +118,8 @@ class Pool:
         self.run_address = install_forever(pool_code.run(self._address, self._run_tasks))
         self._run = function_at(self.run_address, 4)
         self._forget_workers()
-        os.register_at_fork(after_in_child=self._forget_workers)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_workers)
 
     def _forget_workers(self) -> None:
         """A forked child has only the thread that forked, and no job under way."""
@@ -143,33 +141,17 @@ class Pool:
         """If the system refuses a thread, its share is simply stolen by the others."""
         with self._lock:
             self._worker = self._worker or install_forever(pool_code.worker(self._run_tasks))
-            cpus = process_cpus()
-            faults = {getattr(signal, name) for name in _FAULTS}
-            # Workers inherit this mask, so other signals go to threads that can run Python's handlers.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-            try:
-                signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - faults)
+            with system.starting_threads() as start:
                 while (index := self._threads) < threads:
                     self._reserve_scratch(index)
                     self._threads += 1  # first: after a Ctrl-C, a queue may lack a worker but never has two
-                    if not self._start_worker(index, cpus):
+                    if not start(self._worker, self._address + PoolField.QUEUES + index * QUEUE_BYTES, index):
                         self._threads = index
                         break
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _reserve_scratch(self, index: int) -> None:
         word = (PoolField.QUEUES + index * QUEUE_BYTES + Queue.SCRATCH) // 8
         self._state[word] = self._state[word] or new_scratch()
-
-    def _start_worker(self, index: int, cpus: set[int]) -> bool:
-        queue, handle = PoolField.QUEUES + index * QUEUE_BYTES, np.zeros(1, np.int64)
-        if call_c("pthread_create", address_of(handle), 0, self._worker, self._address + queue):
-            return False
-        # It starts on its caller's CPUs, which may be just one. If this is refused, it stays there.
-        mask = np.packbits(np.bincount(list(cpus)), bitorder="little")
-        call_c("pthread_setaffinity_np", int(handle[0]), mask.nbytes, address_of(mask))
-        return True
 
 
 @once

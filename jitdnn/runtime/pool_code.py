@@ -13,9 +13,10 @@ reported, so after a good claim the rest of the queue is safe to read.
 from enum import IntEnum
 
 from ..isa.assembler import Assembler
-from ..isa.levels import BASELINE
+from ..isa.levels import AVX2
 from ..isa.operands import Gpr, Mem, r10, rax, rcx, rdi, rdx, rsi
 from ..isa.program import Program
+from .host import system
 from .mxcsr import DEFAULT as _DEFAULT_MXCSR
 from .threads import MAX_THREADS
 
@@ -23,7 +24,6 @@ CALLERS_SCRATCH = -1  # in place of an index into the call's addresses
 QUEUE_BYTES = 128  # two cache lines, as CPUs fetch them in pairs
 _SPIN_TICKS = 1 << 20  # of the time-stamp counter: about 0.4 ms, which bridges Python code between calls
 _SPINS_BEFORE_YIELD = 2000
-_SYS_SCHED_YIELD, _SYS_FUTEX, _FUTEX_WAIT, _FUTEX_WAKE = 24, 202, 128, 129
 
 
 class StepField(IntEnum):
@@ -47,7 +47,7 @@ class Queue(IntEnum):
     END = 8
     STEP = 16
     BUFFERS = 24
-    ASLEEP = 32  # the futex word
+    ASLEEP = 32  # the word that its thread sleeps on
     SCRATCH = 40
 
 
@@ -60,33 +60,27 @@ class PoolField(IntEnum):
 POOL_BYTES = PoolField.QUEUES + (2 * MAX_THREADS + 1) * QUEUE_BYTES  # every queue's children exist
 
 
-def _futex(asm: Assembler, word: Mem, operation: int) -> None:
-    asm.lea(rdi, word)
-    for register, value in ((rax, _SYS_FUTEX), (rsi, operation), (rdx, 1), (r10, 0)):
-        asm.mov(register, value)
-    asm.syscall()
-
-
 def _lasting(asm: Assembler, *values: Gpr | Mem | int) -> list[Gpr]:
     return [asm.gpr(value, lasting=True) for value in values]
 
 
 def run_tasks(pool: int) -> Program:
     """run_tasks(queue, scratch): one thread's part in the posted step."""
-    asm = Assembler(BASELINE, "pool_run_tasks")
-    own, scratch, victim, finished, queues = _lasting(asm, rdi, rsi, rdi, 0, pool + PoolField.QUEUES)
+    asm = Assembler(AVX2, "pool_run_tasks", system.CONVENTION)
+    first, second, *_ = asm.arguments
+    own, scratch, victim, finished, queues = _lasting(asm, first, second, first, 0, pool + PoolField.QUEUES)
 
     asm.comment("wake queues 2i + 1 and 2i + 2: as a tree, 64 sleepers cost six system calls in a row")
-    with asm.scope():
-        (child,) = _lasting(asm, own)
-        asm.add(child, own)
-        asm.sub(child, queues)
-        for _ in range(2):
-            asm.add(child, QUEUE_BYTES)
-            with asm.when(child + Queue.ASLEEP, "ne", 0), asm.when(child + Queue.REMAINING, "g", 0):
-                asm.mov(child + Queue.ASLEEP, 0)
-                _futex(asm, child + Queue.ASLEEP, _FUTEX_WAKE)
+    child = victim  # until the first claim
+    asm.add(child, own)
+    asm.sub(child, queues)
+    for _ in range(2):
+        asm.add(child, QUEUE_BYTES)
+        with asm.when(child + Queue.ASLEEP, "ne", 0), asm.when(child + Queue.REMAINING, "g", 0):
+            asm.mov(child + Queue.ASLEEP, 0)
+            system.write_wake(asm, child + Queue.ASLEEP)
 
+    asm.mov(victim, own)
     claim = asm.place(asm.label("claim"))
     with asm.when(victim + Queue.REMAINING, "g", 0):
         asm.mov(rax, -1)
@@ -96,7 +90,7 @@ def run_tasks(pool: int) -> Program:
             asm.imul(rax, r10 + StepField.TASK_BYTES)
             asm.mov(rsi, victim + Queue.END)
             asm.sub(rsi, rax)
-            asm.call_function(r10 + StepField.KERNEL, victim + Queue.BUFFERS, rsi, scratch)
+            asm.call_kernel(r10 + StepField.KERNEL, victim + Queue.BUFFERS, rsi, scratch)
             asm.inc(finished)
             asm.jump(claim)
 
@@ -122,8 +116,8 @@ def _read_clock(asm: Assembler) -> None:
 
 def worker(run_tasks_address: int) -> Program:
     """worker(queue): a thread's whole life. It spins for a while after each step, then sleeps."""
-    asm = Assembler(BASELINE, "pool_worker")
-    queue, since = _lasting(asm, rdi, 0)
+    asm = Assembler(AVX2, "pool_worker", system.CONVENTION)
+    queue, since = _lasting(asm, asm.arguments[0], 0)
     asm.ldmxcsr(asm.slot(_DEFAULT_MXCSR))
     work = asm.place(asm.label("work"))
     asm.call_function(run_tasks_address, queue, queue + Queue.SCRATCH)
@@ -138,7 +132,7 @@ def worker(run_tasks_address: int) -> Program:
     asm.comment("announce the sleep before the last look, so that a poster sees one or the other")
     asm.lock_or(queue + Queue.ASLEEP, 1)
     with asm.when(queue + Queue.REMAINING, "le", 0):
-        _futex(asm, queue + Queue.ASLEEP, _FUTEX_WAIT)
+        system.write_sleep(asm, queue + Queue.ASLEEP)
     asm.mov(queue + Queue.ASLEEP, 0)
     asm.jump(work)
     return asm.finish()
@@ -149,9 +143,9 @@ def run(pool_address: int, run_tasks_address: int) -> Program:
 
     `room` is for the addresses of any one step's buffers. The caller's MXCSR is restored.
     """
-    asm = Assembler(BASELINE, "pool_run")
-    step, buffers, task, left = *_lasting(asm, rdi), *(asm.gpr(lasting=True) for _ in range(3))
-    addresses, room, scratch, has_workers = asm.slot(rsi), asm.slot(rdx), asm.slot(rcx), asm.slot(0)
+    asm = Assembler(AVX2, "pool_run", system.CONVENTION)
+    step, buffers, task, left = *_lasting(asm, asm.arguments[0]), *(asm.gpr(lasting=True) for _ in range(3))
+    addresses, room, scratch, has_workers = *map(asm.slot, asm.arguments[1:4]), asm.slot(0)
     callers, current = asm.slot().sized(4), asm.slot().sized(4)
     asm.stmxcsr(callers)
     asm.mov(rax.sized(4), callers)
@@ -187,7 +181,7 @@ def run(pool_address: int, run_tasks_address: int) -> Program:
             _wait(asm, pool_address)
             asm.jump(done)
         asm.place(alone)
-        asm.call_function(step + StepField.KERNEL, buffers, task, scratch)
+        asm.call_kernel(step + StepField.KERNEL, buffers, task, scratch)
         asm.add(task, step + StepField.TASK_BYTES)
         asm.dec(left)
         asm.jump(alone, "nz")
@@ -247,12 +241,11 @@ def _post(asm: Assembler, pool: Gpr, step: Gpr, buffers: Gpr) -> None:
 
 def _wait(asm: Assembler, pool_address: int) -> None:
     """Until every task of the posted step has been reported."""
-    pool, spins = rsi, rdx  # which a system call leaves alone
+    pool, spins = rsi, rdi  # which a yield leaves alone
     asm.mov(pool, pool_address)
     asm.mov(spins, 0)
     with asm.while_(pool + PoolField.UNFINISHED, "ne", 0):
         asm.pause()
         asm.inc(spins)
         with asm.when(spins, "a", _SPINS_BEFORE_YIELD):  # a worker may be waiting for this very core
-            asm.mov(rax, _SYS_SCHED_YIELD)
-            asm.syscall()
+            system.write_yield(asm)

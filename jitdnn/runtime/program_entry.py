@@ -13,7 +13,7 @@ import numpy as np
 
 from ..isa.assembler import Assembler
 from ..isa.levels import BASELINE
-from ..isa.operands import Gpr, Label, r8, r9, rax, rcx, rdi, rdx, rsi
+from ..isa.operands import Gpr, Label, r8, r9, rax, rcx, rdx, rsi
 from ..isa.program import Program
 from . import objects
 from .cache import once
@@ -30,8 +30,8 @@ from .entry_code import (
     new_array,
     run_job,
 )
+from .host import system
 from .memory import ARENA_AT
-from .native import symbol
 from .objects import TUPLE_ITEMS, ArrayField, ObjectField
 from .pool import Job
 from .signature_code import MOST_RESULTS, Workspace, write_signature
@@ -99,8 +99,8 @@ def builtins() -> Builtins | None:
 
 
 def _enter(links: Links) -> Program:
-    asm = Assembler(BASELINE, "program_entry")
-    state, *arguments = (asm.slot(register) for register in (rdi, rsi, rdx, rcx))
+    asm = Assembler(BASELINE, "program_entry", system.CONVENTION)
+    state, *arguments = map(asm.slot, asm.arguments[:4])
     miss, finished = asm.label("miss"), asm.label("finished")
     scratch, arrays = asm.gpr(lasting=True), asm.gpr(lasting=True)
     find_workspace(asm, scratch, links.scratch_key, miss)
@@ -130,7 +130,7 @@ def _enter(links: Links) -> Program:
 
     with asm.when(rax, "ne", 0):
         asm.comment("a check has failed, and this is the function that raises its error")
-        asm.call_function(symbol(VECTORCALL), rax, 0, 0, 0)
+        asm.call_function(system.symbol(VECTORCALL), rax, 0, 0, 0)
         asm.jump(finished)
     with asm.when(route + _Field.FINISH, "e", 0):
         asm.mov(result, scratch + arrays * 8 + Workspace.HELD)
@@ -138,7 +138,7 @@ def _enter(links: Links) -> Program:
         asm.jump(finished)
     asm.mov(rsi, first)
     asm.lea(rsi, scratch + rsi * 8 + (Workspace.HELD + 8))
-    asm.call_function(symbol(VECTORCALL), route + _Field.FINISH, rsi, route + _Field.RESULTS, 0)
+    asm.call_function(system.symbol(VECTORCALL), route + _Field.FINISH, rsi, route + _Field.RESULTS, 0)
     asm.mov(result, rax)
     asm.place(finished)
     let_go(asm, scratch, arrays)
@@ -146,8 +146,8 @@ def _enter(links: Links) -> Program:
     asm.jump(asm.exit)
 
     asm.place(miss)
-    asm.mov(rdi, state)
-    asm.call_function(symbol(VECTORCALL), rdi + TUPLE_ITEMS, *arguments)
+    asm.mov(rax, state)
+    asm.call_function(system.symbol(VECTORCALL), rax + TUPLE_ITEMS, *arguments)
     return asm.finish()
 
 

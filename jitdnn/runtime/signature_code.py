@@ -18,10 +18,10 @@ from enum import IntEnum
 import numpy as np
 
 from ..isa.assembler import Assembler
-from ..isa.operands import Gpr, Label, Mem, rax, rcx, rdx, rsi, rsp
+from ..isa.operands import Gpr, Label, Mem, rax, rcx, rsp
 from . import objects
+from .host import system
 from .memory import SCRATCH_BYTES, WORKSPACE_BYTES
-from .native import symbol
 from .objects import TUPLE_ITEMS, ArrayField, ObjectField
 
 MAX_DEPTH, MAX_PROGRAM_DEPTH = 2, 8
@@ -197,10 +197,11 @@ class _Walk:
         entry = asm.place(asm.label("entry"))
         asm.lea(rax, self._scratch + (Workspace.END - 16))
         asm.jump_if(rax, "b", spare, self._give_up)
-        asm.lea(rsi, position)
-        asm.mov(rdx, spare)
-        asm.lea(rcx, rdx + 8)
-        asm.call_function(symbol("PyDict_Next"), mapping, rsi, rdx, rcx)
+        position_at, key_at, value_at = asm.arguments[1:4]
+        asm.lea(position_at, position)
+        asm.mov(key_at, spare)
+        asm.lea(value_at, key_at + 8)
+        asm.call_function(system.symbol("PyDict_Next"), mapping, position_at, key_at, value_at)
         with asm.when(rax.sized(4), "ne", 0):
             asm.add(spare, 16)
             asm.jump(entry)

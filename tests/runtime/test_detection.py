@@ -9,6 +9,7 @@ import jitdnn as jd
 from jitdnn.isa.levels import AMX
 from jitdnn.ops.machine import Machine, _ceiling
 from jitdnn.runtime import cpuid
+from jitdnn.runtime.host import system
 from tests.tools import require, run_python
 
 EVERYTHING = 0xFFFF_FFFF
@@ -57,7 +58,7 @@ def test_a_virtual_machine_gets_a_lower_level_and_the_reason(faults, level, reas
 @pytest.fixture
 def first_core(tmp_path, monkeypatch):
     """Where Linux lists the first core's caches. It starts empty."""
-    monkeypatch.setattr(cpuid, "_FIRST_CORES_CACHES", tmp_path)
+    monkeypatch.setattr(system, "_FIRST_CORES_CACHES", tmp_path)
     return tmp_path
 
 
@@ -165,8 +166,8 @@ def test_the_environment_caps_the_level(ceiling, level):
 @pytest.mark.parametrize(
     ("ceiling", "reason"),
     [
-        ("", "Linux refused permission to use AMX"),
-        ("avx512_core_amx", "Linux refused permission to use AMX"),
+        ("", f"{system.NAME} refused permission to use AMX"),
+        ("avx512_core_amx", f"{system.NAME} refused permission to use AMX"),
         ("avx512_fp16", "JITDNN_MAX_ISA is avx512_fp16"),
         ("reference", "JITDNN_MAX_ISA is reference"),
     ],
@@ -178,7 +179,7 @@ def test_amx_is_not_requested_above_the_cap(ceiling, reason):
         from jitdnn.runtime import cpuid
 
         describe, requests = cpuid.describe, []
-        cpuid._request_tiles = lambda: requests.append(1)
+        cpuid.system.request_tiles = lambda: requests.append(1)
         cpuid.describe = lambda _, __, request: describe(lambda *leaf: [2**32 - 1] * 4, lambda: -1, request)
         assert jd.cpu().unavailable["amx"] == {reason!r}
         assert len(requests) == {"refused" in reason}

@@ -111,7 +111,9 @@ def expect(cpus):
     assert workers_cpus() == cpus
 """
 
-needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+needs_two_cpus = pytest.mark.skipif(
+    sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two CPUs"
+)
 
 
 @needs_two_cpus
@@ -220,9 +222,10 @@ def test_workers_start_when_needed_do_work_and_then_sleep():
 
 def test_a_thread_that_the_system_refuses_is_not_missed():
     run("""
-        from jitdnn.runtime.pool import Pool
+        from contextlib import nullcontext
+        from jitdnn.runtime.host import system
 
-        Pool._start_worker = lambda *_: False
+        system.starting_threads = lambda: nullcontext(lambda *_: False)
         multiply(threads=5), multiply(threads=5)
     """)
 
