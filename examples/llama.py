@@ -62,7 +62,8 @@ class File:
             weights = prepare(tensor.data.view(jd.bfloat16 if dtype == "bfloat16" else dtype).T)
         else:
             weights = jd.Quantized.from_gguf(tensor)
-        self.reader.data._mmap.madvise(mmap.MADV_DONTNEED)  # or the file would stay in memory beside its copy
+        if hasattr(mmap, "MADV_DONTNEED"):  # or the file would stay in memory beside its copy
+            self.reader.data._mmap.madvise(mmap.MADV_DONTNEED)
         return weights
 
 

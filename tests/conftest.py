@@ -9,7 +9,10 @@
     def test_something(isa, emulated):       # `emulated` says that large problems will be slow
 
 `-m "not emulated"` leaves Bochs out. `JITDNN_MAX_ISA=avx2` sends every higher level to it.
+`--cases N` runs at most N cases of each test.
 """
+
+import random
 
 import numpy as np
 import pytest
@@ -31,6 +34,22 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, help="run at most so many cases of each test, drawn by its name")
+
+
+@pytest.hookimpl(trylast=True)  # after -m and -k
+def pytest_collection_modifyitems(config, items):
+    if most := config.getoption("cases"):
+        tests, drawn = {}, set()
+        for item in items:
+            tests.setdefault(item.nodeid.partition("[")[0], []).append(item)
+        for name, cases in tests.items():
+            drawn.update(random.Random(name).sample(cases, min(most, len(cases))))
+        config.hook.pytest_deselected(items=[item for item in items if item not in drawn])
+        items[:] = [item for item in items if item in drawn]
 
 
 def pytest_generate_tests(metafunc):

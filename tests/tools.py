@@ -15,12 +15,14 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[1]
 
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
 
 def require(found: object, what: str) -> None:
-    """Skips the test when `what` was not found, except in CI, which must run everything."""
+    """Skips the test when `what` was not found, except in CI on Linux, which must run everything."""
     if found:
         return
-    if os.environ.get("CI") == "true":
+    if os.environ.get("CI") == "true" and sys.platform == "linux":
         pytest.fail(f"{what} is not installed, and CI may not skip")
     pytest.skip(f"{what} is not installed")
 

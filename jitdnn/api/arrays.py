@@ -24,6 +24,8 @@ Array = npt.NDArray[Any]
 
 _BY_SCALAR_NAME = {element.numpy_name: element for element in MATMUL_TYPES}
 _BY_SCALAR_NAME |= {"longlong": S64, "intc": S32}  # second types of those sizes, on Linux and on Windows
+if np.dtype(np.longdouble).itemsize == 8:  # as on Windows
+    _BY_SCALAR_NAME |= {"longdouble": F64, "clongdouble": C128}
 _SEQUENCES, _NUMBERS = (list, tuple, deque), (int, float, np.generic)
 
 

@@ -1,6 +1,7 @@
 """Choose the command and the primitive, and turn bad input into one line and exit status 2."""
 
 import argparse
+import errno
 import io
 import os
 import signal
@@ -34,14 +35,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
         return status
-    except BrokenPipeError:  # as in `jitdnn dump ... | head`; Python would flush again on exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + 13  # SIGPIPE, which Windows does not name
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (ValueError, TypeError, OSError, MemoryError, *_REFUSALS) as error:
+        if _is_closed_pipe(error):  # as in `jitdnn dump ... | head`; Python would flush again on exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 128 + 13  # SIGPIPE, which Windows does not name
         print("jitdnn:", *(str(error) or "out of memory").split(), file=sys.stderr)
         return 2
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows reports one as an invalid argument."""
+    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or (is_invalid and os.name == "nt")
 
 
 def _run(argv: Sequence[str]) -> int:

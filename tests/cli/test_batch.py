@@ -1,6 +1,6 @@
 import pytest
 
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 CLEAN = '# two layers\n2x3:3x4_n"Première*2"\n\n--prepared --types=f64\n5x2x3:1x3x4:5x2x4 # shared weights\n'
 
@@ -198,6 +198,7 @@ def test_a_list_that_blows_up_is_refused_before_any_case_is_made(
     assert reason in refusal("check conv --batch", nested(batch, levels, times, innermost))
 
 
+@linux_only
 def test_a_link_that_leads_to_itself(refusal, batch, tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     assert "cannot read" in refusal("check --batch", batch("--batch=loop/list"))

@@ -1,7 +1,6 @@
 import contextlib
 import json
 import os
-import pty
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from jitdnn.cli import timing
 from jitdnn.cli.case import Trial
 from jitdnn.cli.commands import bench
 from jitdnn.cli.display import duration
+from tests.tools import linux_only
 
 
 def test_json_has_figures_that_agree_with_each_other(jitdnn):
@@ -48,8 +48,9 @@ def test_a_wrong_result_fails_and_is_not_timed(jitdnn, monkeypatch):
     assert json.loads(jitdnn("bench 2x2:2x2 --json").out)["results"][0]["seconds"] is None
 
 
+@linux_only
 def test_a_terminal_gets_a_progress_bar_that_stays_out_of_the_json():
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     command = [sys.executable, "-m", "jitdnn", "bench", "2x2:2x2", "--json"]
     output = subprocess.check_output(command, stderr=terminal, env=os.environ | {"TERM": "xterm"})
     os.close(terminal)

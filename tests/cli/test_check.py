@@ -3,6 +3,7 @@ import pytest
 
 import jitdnn as jd
 from jitdnn.cli.arrays import Tolerance, mismatch, poisoned_like
+from tests.tools import linux_only
 
 PROBLEMS = "1x1:1x1 13x67:67x35 2x1x9x20:1x3x20x17 4x0:0x4 0x4:4x4"
 
@@ -93,6 +94,7 @@ def test_poison_is_wrong_for_every_integer(dtype):
     assert mismatch(poisoned_like(expected), expected, Tolerance(1)).startswith("256 of 256")
 
 
+@linux_only
 def test_a_containers_memory_limit_counts(jitdnn, refusal, monkeypatch, tmp_path):
     membership, limit = tmp_path / "proc/self/cgroup", tmp_path / "sys/fs/cgroup/service/memory.max"
     for path in (membership, limit):

@@ -10,7 +10,7 @@ import pytest
 import jitdnn as jd
 from tests.emulator.guest import KernelFault
 from tests.memory import ENDS, guarded
-from tests.tools import CHECKOUT, assemble
+from tests.tools import CHECKOUT, assemble, linux_only
 
 pytestmark = pytest.mark.emulated
 
@@ -76,6 +76,7 @@ def test_a_level_is_only_lent_for_one_test(make_runnable, monkeypatch):
 
 
 @pytest.mark.parametrize("end", ENDS)
+@linux_only
 def test_guard_pages_stop_the_host(end):
     snippet = f"""
 import ctypes, resource, numpy as np

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import jitdnn as jd
 from tests.layout.formula import laid_out, noise
 from tests.levels import on_levels
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 X = noise((2, 17, 3, 5), np.float32)
 
@@ -202,6 +202,7 @@ def test_pad_into_a_blocked(tag):
     assert (np.asarray(out) == np.pad(x, 1)).all()
 
 
+@linux_only
 def test_the_reorders_within_a_call_keep_to_its_threads():
     run_python("""
         import os, numpy as np, jitdnn as jd

@@ -10,7 +10,7 @@ import jitdnn as jd
 from tests.levels import on_levels
 from tests.matmul.products import LAYOUTS, assert_same, both_floats, check, integers, product
 from tests.memory import ENDS, guarded, misaligned, poisoned
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -85,6 +85,7 @@ def far_apart(values, axis, sign):
 
 @pytest.mark.parametrize("axis", range(3))
 @pytest.mark.parametrize("which", ["a", "b", "bias", "out"])
+@linux_only
 def test_offsets_past_4_gib(width_isa, emulated, rng, which, axis):
     if emulated:
         pytest.skip("the emulator has too little memory")
@@ -126,6 +127,7 @@ def test_out_may_interleave_its_own_axes(rng):
     assert_same(jd.matmul(a, b, out=out), product(a, b))
 
 
+@linux_only
 def test_scratch_does_not_grow_with_the_matrices():
     run_python("""
         import re

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 START = """
-import resource, signal, sys, threading
+import signal, sys, threading
 import numpy as np, jitdnn as jd
 """
 IT_WORKS = """
@@ -17,8 +17,11 @@ HANDLER = "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a back
 
 
 @pytest.mark.parametrize("use", ["jd.bfloat16", "jd.cast(1.0, 'bfloat16')"])
+@linux_only
 def test_a_retry_works_once_there_is_memory(use):
     attempts = f"""
+        import resource
+
         jd.cast(1.0, "f4")
         limits, failures = resource.getrlimit(resource.RLIMIT_AS), 0
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

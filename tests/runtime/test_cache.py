@@ -8,7 +8,7 @@ import jitdnn as jd
 from jitdnn.ops import plan
 from jitdnn.runtime.cache import Cache
 from tests.matmul.products import ones
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 
 def executable_bytes():
@@ -43,6 +43,7 @@ def test_a_value_that_failed_is_made_again_and_the_first_one_made_is_kept():
     assert (cache.get("key", list), cache.hits, cache.misses) == ("first", 1, 3)
 
 
+@linux_only
 def test_evicted_code_is_unmapped_but_not_while_it_can_be_called(monkeypatch):
     monkeypatch.setattr(plan.kernels, "capacity", 3)
     monkeypatch.setattr(plan.plans, "capacity", 3)
@@ -60,6 +61,7 @@ def test_evicted_code_is_unmapped_but_not_while_it_can_be_called(monkeypatch):
     assert kept(ones(100)) == 100
 
 
+@linux_only
 def test_no_page_is_ever_writable_and_executable():
     run_python("""
         import numpy as np, jitdnn as jd

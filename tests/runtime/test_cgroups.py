@@ -3,6 +3,9 @@
 import pytest
 
 from jitdnn.runtime import cgroups
+from tests.tools import linux_only
+
+pytestmark = linux_only
 
 
 def mount(point, root="/", controllers=None):

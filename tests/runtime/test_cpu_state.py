@@ -11,11 +11,12 @@ from jitdnn.isa.assembler import Assembler
 from jitdnn.isa.levels import AMX, BASELINE
 from jitdnn.isa.operands import rcx
 from jitdnn.runtime import mxcsr
+from jitdnn.runtime.host import system
 from jitdnn.runtime.memory import install_forever
 from jitdnn.runtime.native import function_at
 from tests.levels import NATIVE
 from tests.matmul.products import assert_same, ones
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 FLUSHING, ROUNDING_DOWN, INEXACT_SEEN = 0x9FC0, 0x3F80, 0x1FA0
 
@@ -83,12 +84,13 @@ def test_mxcsr_is_left_as_found_after_an_error():
 
 
 def _function(level, write):
-    asm = Assembler(level, "probe")
+    asm = Assembler(level, "probe", system.CONVENTION)
     write(asm)
     return function_at(install_forever(asm.finish()), 0)
 
 
 @native_levels
+@linux_only
 def test_the_upper_halves_are_clean_afterwards(level):
     with open("/proc/cpuinfo") as file:
         if "xgetbv1" not in file.read():

@@ -10,7 +10,7 @@ from jitdnn.isa.levels import AMX
 from jitdnn.ops.machine import Machine, _ceiling
 from jitdnn.runtime import cpuid
 from jitdnn.runtime.host import system
-from tests.tools import require, run_python
+from tests.tools import linux_only, require, run_python
 
 EVERYTHING = 0xFFFF_FFFF
 AVX, OSXSAVE, FMA, HYBRID = 1 << 28, 1 << 27, 1 << 12, 1 << 15
@@ -62,6 +62,7 @@ def first_core(tmp_path, monkeypatch):
     return tmp_path
 
 
+@linux_only
 def test_cache_sizes_do_not_depend_on_the_core_that_asks(first_core):
     def seen(hybrid):
         cores = [{(4, 0): (0x21, ways - 1 << 22 | 63, 63, 0)} for ways in (8, 12)]
@@ -77,6 +78,7 @@ def test_cache_sizes_do_not_depend_on_the_core_that_asks(first_core):
     assert seen(hybrid=True) == {cpuid.Caches()}
 
 
+@linux_only
 def test_without_sysfs_cache_sizes_are_read_from_intels_leaf_or_amds_and_have_defaults(first_core):
     data, instructions = (0x21, 11 << 22 | 63, 63, 0), (0x22, 7 << 22 | 63, 63, 0)
     for leaf in (4, 0x8000_001D):
@@ -85,6 +87,7 @@ def test_without_sysfs_cache_sizes_are_read_from_intels_leaf_or_amds_and_have_de
     assert virtual_machine(leaves={(4, 0): (0x21, 0, 0, 0)}).processor.caches == cpuid.Caches()
 
 
+@linux_only
 def test_features_agree_with_the_kernels():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     common = {"avx", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"}
@@ -92,6 +95,7 @@ def test_features_agree_with_the_kernels():
 
 
 @pytest.mark.skipif("amx" not in jd.cpu().isas, reason="needs AMX")
+@linux_only
 def test_linux_refuses_amx_to_a_process_with_a_small_signal_stack():
     run_python("""
         import ctypes, struct
@@ -154,6 +158,7 @@ def test_real_dispatch_on_an_older_cpu(model, level):
     ],
     ids=["mprotect fails", "mmap fails", "another architecture"],
 )
+@linux_only
 def test_the_reference_runs_where_generated_code_cannot(before, reason):
     runs_on("reference", reason, before=before)
 

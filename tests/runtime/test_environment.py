@@ -7,7 +7,7 @@ import pytest
 
 import jitdnn as jd
 from jitdnn.runtime import cgroups, threads
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 TWO_CALLS = """
 import numpy as np, jitdnn as jd
@@ -16,6 +16,7 @@ for _ in range(2):
 """
 
 
+@linux_only
 def test_import_is_silent_and_does_nothing():
     done = run_python(
         """
@@ -80,6 +81,7 @@ def eight_cores(monkeypatch):
         ({"JITDNN_NUM_THREADS": "100000"}, [], threads.MAX_THREADS),
     ],
 )
+@linux_only
 def test_which_thread_count_wins(eight_cores, monkeypatch, variables, quotas, expected):
     monkeypatch.setattr(cgroups, "cpu_quotas", lambda: quotas)
     for name, value in variables.items():
@@ -88,7 +90,9 @@ def test_which_thread_count_wins(eight_cores, monkeypatch, variables, quotas, ex
 
 
 @pytest.mark.parametrize("value", ["0", "-2", "many"])
-def test_a_bad_thread_count_is_ignored_aloud(eight_cores, monkeypatch, value):
+def test_a_bad_thread_count_is_ignored_aloud(monkeypatch, value):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(threads.system, "cpu_count", lambda: 8)
     monkeypatch.setenv("JITDNN_NUM_THREADS", value)
     with pytest.warns(RuntimeWarning, match="JITDNN_NUM_THREADS"):
         assert threads.default_threads() == 8
@@ -128,6 +132,7 @@ def test_the_log_goes_through_logging_when_that_is_set_up():
     assert "verbose ignored" in done.stderr and "exec:" not in done.stderr
 
 
+@linux_only
 def test_the_perf_map_points_at_the_kernel():
     run_python(
         TWO_CALLS

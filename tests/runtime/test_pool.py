@@ -16,7 +16,7 @@ from jitdnn.runtime.native import address_of
 from jitdnn.runtime.pool import Job, Step, pool
 from tests.matmul.products import integers, product
 from tests.runtime.kernels import adder, counter, successor
-from tests.tools import CHECKOUT, require, run_python
+from tests.tools import CHECKOUT, linux_only, require, run_python
 
 PRELUDE = """
 import faulthandler, os, signal, threading, time
@@ -167,6 +167,7 @@ def test_openmp_binds_the_main_thread(library, before, after, expected):
     run_python(PRELUDE, AFFINITY, snippet, OMP_PROC_BIND="true")
 
 
+@linux_only
 def test_workers_block_every_signal_but_faults():
     run("""
         faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS}
@@ -183,6 +184,7 @@ def test_workers_block_every_signal_but_faults():
     """)
 
 
+@linux_only
 def test_faulthandler_reports_a_fault_in_a_worker():
     source = """if True:
         import resource, numpy as np
@@ -198,6 +200,7 @@ def test_faulthandler_reports_a_fault_in_a_worker():
     assert "Fatal Python error: Segmentation fault" in done.stderr
 
 
+@linux_only
 def test_workers_start_when_needed_do_work_and_then_sleep():
     run("""
         def ticks(thread):  # nanoseconds on a CPU
@@ -230,6 +233,7 @@ def test_a_thread_that_the_system_refuses_is_not_missed():
     """)
 
 
+@linux_only
 def test_both_sides_of_a_fork_have_working_threads():
     run("""
         def child():
@@ -243,6 +247,7 @@ def test_both_sides_of_a_fork_have_working_threads():
     """)
 
 
+@linux_only
 def test_a_fork_while_other_threads_generate_load_and_run_code():
     run("""
         from jitdnn.runtime import log
@@ -265,6 +270,7 @@ def test_a_fork_while_other_threads_generate_load_and_run_code():
     """)
 
 
+@linux_only
 def test_a_fork_while_another_thread_imports_the_generators():
     run("""
         import sys
@@ -335,6 +341,7 @@ def test_a_long_call_releases_the_gil():
         worker.join()
 
 
+@linux_only
 def test_a_finished_thread_gives_back_its_scratch():
     run("""
         def mapped_mib():
@@ -351,6 +358,7 @@ def test_a_finished_thread_gives_back_its_scratch():
     """)
 
 
+@linux_only
 def test_signals_reach_python_while_workers_run():
     run("""
         multiply()

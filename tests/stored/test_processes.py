@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 PRELUDE = """
 import numpy as np, jitdnn as jd
@@ -15,7 +15,7 @@ assert (expected == np.maximum(x @ x[:256] - 1000, 0)).all()
 """
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=linux_only), "spawn"])
 def test_multiprocessing(method):
     snippet = f"""
         import multiprocessing

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import jitdnn as jd
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 PRELUDE = """
-import faulthandler, os, resource, signal, threading, time
+import faulthandler, os, signal, threading, time
 import numpy as np, jitdnn as jd
 from jitdnn.ops import plan
 
@@ -45,6 +45,7 @@ def test_eight_threads_share_primitives_while_a_tiny_cache_evicts():
     run_python(PRELUDE, snippet)
 
 
+@linux_only
 def test_far_more_workers_than_cores():
     snippet = """
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -68,7 +69,7 @@ def test_ctrl_c_during_a_long_call(is_known):
         def interrupt():
             while not out[0, 0]:
                 time.sleep(0.0005)
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Thread(target=interrupt).start()
@@ -84,17 +85,23 @@ def test_ctrl_c_during_a_long_call(is_known):
 
 def test_ctrl_c_as_a_worker_starts_leaves_no_queue_shared():
     snippet = """
-        from jitdnn.runtime.pool import Pool
+        from contextlib import contextmanager
+        from jitdnn.runtime.host import system
 
-        start, queues, x = Pool._start_worker, [], ones(300, 300)
+        starting, queues, x = system.starting_threads, [], ones(300, 300)
 
-        def interrupted(pool, queue, cpus):
-            queues.append(queue)
-            if start(pool, queue, cpus) and len(queues) == 1:
-                raise KeyboardInterrupt
-            return True
+        @contextmanager
+        def interrupting():
+            def interrupted(function, queue, number):
+                queues.append(number)
+                if start(function, queue, number) and len(queues) == 1:
+                    raise KeyboardInterrupt
+                return True
 
-        Pool._start_worker = interrupted
+            with starting() as start:
+                yield interrupted
+
+        system.starting_threads = interrupting
         try:
             jd.matmul(x, x, threads=3)
         except KeyboardInterrupt:
@@ -104,6 +111,7 @@ def test_ctrl_c_as_a_worker_starts_leaves_no_queue_shared():
     run_python(PRELUDE, snippet)
 
 
+@linux_only
 def test_memory_and_mappings_level_off_over_ten_thousand_shapes():
     snippet = """
         def use(sizes):
@@ -125,8 +133,11 @@ def test_memory_and_mappings_level_off_over_ten_thousand_shapes():
     run_python(PRELUDE, snippet)
 
 
+@linux_only
 def test_a_failed_allocation_is_a_memory_error_and_leaves_all_in_order():
     snippet = """
+        import resource
+
         x, tall, w, small = ones(2048, 2048), ones(2048, 1), ones(512, 512, 3, 3), ones(300, 300)
         graph = jd.CSR(ones(10**6), np.arange(10**6) % 1000, np.arange(1001) * 1000, (1000, 1000))
         image, layer, vectors = ones(1, 512, 4, 4), jd.Conv(w), ones(1000, 8)
@@ -163,7 +174,7 @@ def huge(*shape):
         (lambda: jd.plan(jd.matmul, huge(2**30, 2**30), huge(2**30, 2**30)), "limit of 1 TiB"),
         (lambda: jd.plan(jd.conv, huge(1, 16, 2**18, 2**18), huge(16, 16, 5, 5)), "limit of 1 TiB"),
         (lambda: jd.matmul(huge(2**30, 1), huge(1, 2**30)), "allocate"),
-        (lambda: jd.Matmul(b=huge(2**30, 2**30)), "cannot map"),
+        (lambda: jd.Matmul(b=huge(2**30, 2**30)), "cannot map|allocate"),
         (lambda: jd.conv(huge(1, 1, 4), huge(1, 1, 3), padding=2**31), "2147483647"),
         (lambda: jd.eltwise(huge(3), ["relu"] * 10**6), "limit is 32"),
         (lambda: jd.reorder(huge(3), "A1048577a"), "1048576"),
