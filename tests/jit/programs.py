@@ -1,11 +1,9 @@
-"""Random programs, as source text. `python -m tests.jit.programs COUNT [FIRST]` runs many.
+"""Random programs, as source text.
 
 Each line is tried on numpy as it is drawn, and kept if numpy takes it. Floats hold small multiples of a
 quarter, so that no step rounds, and the comparison can be exact whatever is fused or reordered.
 """
 
-import random
-import sys
 import warnings
 
 import numpy as np
@@ -155,6 +153,14 @@ class Writer:
             ]
         )
 
+    def write(self):
+        """Returns the names of the results."""
+        length = self.chance.randint(1, 10)
+        for _ in range(4 * length):
+            if len(self.lines) < length:
+                self.attempt(self.statement())
+        return list(dict.fromkeys([list(self.values)[-1], self.name()]))
+
     def source(self, lines, results):
         body = [*lines, f"return [{', '.join(results)}]"]
         return f"def program({', '.join(self.parameters)}):\n" + "".join(f"    {line}\n" for line in body)
@@ -171,7 +177,7 @@ class Writer:
                 exec("\n".join([*self.lines, line]), dict(self.constants), values)
         except (TypeError, ValueError, IndexError, OverflowError, MemoryError, Warning):
             return
-        if all(map(_is_exact, values.values())):
+        if all(map(is_exact, values.values())):
             self.lines.append(line)
             self.values = values
 
@@ -183,7 +189,7 @@ class Writer:
         )
 
 
-def _is_exact(value):
+def is_exact(value):
     if not isinstance(value, np.ndarray | np.generic) or value.size > 3_000_000 or value.ndim > 6:
         return False
     if value.dtype.name not in _LARGEST:
@@ -193,11 +199,8 @@ def _is_exact(value):
 
 
 def run_program(chance, may_be_long=True, skipped=None, **options):
-    writer, length = Writer(chance, may_be_long), chance.randint(1, 10)
-    for _ in range(4 * length):
-        if len(writer.lines) < length:
-            writer.attempt(writer.statement())
-    source = writer.source(writer.lines, {list(writer.values)[-1]: 0, writer.name(): 0})
+    results = (writer := Writer(chance, may_be_long)).write()
+    source = writer.source(writer.lines, results)
     if skipped is None:
         skipped = [chance.choice(OPTIONAL)] if chance.random() < 0.3 else []
     exec(source, names := dict(writer.constants))
@@ -208,15 +211,3 @@ def run_program(chance, may_be_long=True, skipped=None, **options):
         used = [*arrays, *((name, value) for name, value in writer.constants.items() if name in source)]
         kinds = [f"{n}: {v.dtype} {v.shape} {v.strides}" for n, v in used if isinstance(v, np.ndarray)]
         raise AssertionError("\n".join([source, *kinds, f"{options}, without {skipped}"])) from error
-
-
-if __name__ == "__main__":
-    count, first = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
-    levels, failures = [*jd.cpu().isas, "reference"], 0
-    for seed in range(first, first + count):
-        try:
-            run_program(random.Random(seed), isa=levels[seed % len(levels)], threads=1 + seed % 3)
-        except AssertionError as error:
-            failures += 1
-            print(f"seed {seed}: {' '.join(repr(error.__cause__).split())[:200]}\n{error}\n", flush=True)
-    sys.exit(f"{failures} of {count} failed" if failures else 0)

@@ -19,6 +19,7 @@ class Case:
     primitive: type | None = None  # the prepared form, if that is to be used
     constants: tuple[str, ...] = ()
     out_is_dense: bool = False
+    oracle: Callable | None = None  # where the reference would share a mistake
 
     def __str__(self):
         arguments = (f"{name}={_describe(value)}" for name, value in (self.operands | self.options).items())
@@ -38,26 +39,44 @@ class Case:
     def check(self, draw, isa, threads):
         arrays = [*self.operands.values(), *self.options.values(), *self.options.get("post_args", ())]
         before = [(array, array.tobytes()) for array in arrays if isinstance(array, np.ndarray)]
-        expected = self.function(*self.operands.values(), **self.options, isa="reference")
+        expected = self._expected()
         out, memory = draw.empty(expected.shape, expected.dtype, self.out_is_dense)
 
+        poison, rarely = poisoned_like(expected), lambda: draw.luck.random() < 0.1
+
         def run(call):
-            out[...] = poisoned_like(expected)
+            out[...] = poison
             call(out=out)
             return out.tobytes()
 
-        call = self.bound(draw.chance(0.1), isa=isa, threads=threads)
+        call = self.bound(rarely(), isa=isa, threads=threads)
         bits = run(call)
-        wrong = mismatch(out, expected, self._tolerance(expected.dtype))
-        assert not wrong, f"{wrong}, in out={_describe(out)}"
+        self._compare(out, expected)
         assert run(call) == bits, "a second call, through the fast entry, differs"
-        if threads > 1 and draw.chance(0.3):
+        if threads > 1 and rarely():
             assert run(self.bound(isa=isa, threads=1)) == bits, "one thread gives other bits"
-        if draw.chance(0.1):
-            assert not mismatch(call(), expected, self._tolerance(expected.dtype)), "a new result differs"
-        out.view(f"u{out.itemsize}")[...] = 256**out.itemsize - 1
+        if rarely():
+            self._compare(call(), expected)
+        out.view(f"V{out.itemsize}")[...] = b"\xff" * out.itemsize
         assert (memory == 0xFF).all(), "bytes between the elements of out were written"
         assert all(array.tobytes() == bits for array, bits in before), "an operand was changed"
+        self._call, self._out = call, out
+
+    def check_again(self, draw):
+        """With new values in the same memory. A prepared primitive has its own copy of the constants."""
+        held = self.constants if self.primitive else ()
+        draw.refill([value for name, value in self.operands.items() if name not in held])
+        draw.refill(self.options.get("post_args", ()))
+        self._call(out=self._out)
+        self._compare(self._out, self._expected())
+
+    def _expected(self):
+        return (self.oracle or self.function)(*self.operands.values(), **self.options, isa="reference")
+
+    def _compare(self, out, expected):
+        assert (out.dtype, out.shape) == (expected.dtype, expected.shape)
+        wrong = out.tobytes() != expected.tobytes() and mismatch(out, expected, self._tolerance(out.dtype))
+        assert not wrong, f"{wrong}, in out={_describe(out)}"
 
     def _tolerance(self, dtype):
         """Any error can tip the last rounding."""

@@ -7,14 +7,15 @@ import numpy as np
 import jitdnn as jd
 from jitdnn.isa.levels import LEVELS
 from tests.stress.draw import Draw
-from tests.stress.trial import draw_case
+from tests.stress.trial import PRIMITIVES
 
 _CASES = 2000
 
 
 def describe(seed):
     isa = LEVELS[seed % len(LEVELS)].name
-    call = draw_case(Draw(seed)).bound(isa=isa, threads=1 + seed % 3)
+    (make,) = (draw := Draw(seed)).choices(list(PRIMITIVES), PRIMITIVES.values())
+    call = make(draw).bound(isa=isa, threads=1 + seed % 3)
     function = getattr(jd, getattr(call.func, "__name__", ""), call.func)  # some cases wrap theirs
     plan = jd.plan(function, *call.args, **call.keywords)
     tasks = repr([launch.shares for launch in plan._launches]).encode()

@@ -8,7 +8,7 @@ import numpy as np
 import jitdnn as jd
 from jitdnn.cli.arrays import Tolerance
 from tests.stress.case import Case
-from tests.stress.draw import FLOATS, HALVES, TYPES
+from tests.stress.draw import BYTES, FLOATS, HALVES, TYPES
 from tests.stress.products import post_ops
 
 _FUNCTIONS = {  # the operands, and the flags
@@ -21,7 +21,7 @@ _FUNCTIONS = {  # the operands, and the flags
 
 
 def _shape(draw, least_rank=0):
-    return draw.shape(draw.randint(least_rank, 5), draw.work(200_000))
+    return draw.free_shape(draw.randint(least_rank, 5), draw.work(200_000))
 
 
 def _result(draw, types=TYPES):
@@ -60,28 +60,38 @@ def eltwise(draw):
 
 def pool(draw):
     rank, channels_last = draw.choice([1, 2, 2, 3]), draw.chance(0.5)
-    kernel = [draw.size((80, 14, 5)[rank - 1]) for _ in range(rank)]
-    padding = [draw.randint(0, taps // 2) for taps in kernel]
-    batch, channels, *sides = draw.shape(rank + 2, draw.work(50_000))
-    sides = [max(side, taps - 2 * margin) for side, taps, margin in zip(sides, kernel, padding, strict=True)]
+    is_max, is_wide = draw.chance(0.5), draw.chance(0.25) and not draw.is_emulated
+    kernel = [draw.size(((300, 40, 9) if is_wide else (80, 14, 5))[rank - 1]) for _ in range(rank)]
+    dilation = [draw.choice([1, 1, 1, 2, 3]) if is_max else 1 for _ in kernel]
+    is_uneven = draw.chance(0.3)
+    padding = [(draw.randrange(taps), draw.randrange(taps)) if is_uneven else (taps // 2,) * 2 for taps in kernel]
+    padding = [(0, 0)] * rank if draw.chance(0.4) else padding
+    batch, channels, *sides = draw.free_shape(rank + 2, draw.work(50_000) // (1 + 3 * is_wide))
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilation, strict=True)]
+    sides = [max(side, span - sum(pair), 1) for side, span, pair in zip(sides, spans, padding, strict=True)]
+    while batch * channels > 1 and batch * channels * math.prod(sides) > 200_000:
+        batch, channels = -(-batch // 2), -(-channels // 2)
     shape = (batch, *sides, channels) if channels_last else (batch, channels, *sides)
     options = {"kernel": kernel, "padding": padding, "channels_last": channels_last} | _result(draw, FLOATS)
     options["stride"] = None if draw.chance(0.3) else [draw.size(4) for _ in kernel]
-    function, error = draw.choice([(jd.max_pool, Tolerance()), (jd.avg_pool, Tolerance(0, 2**-22))])
+    function, error = (jd.max_pool, Tolerance()) if is_max else (jd.avg_pool, Tolerance(0, 2**-22))
     options["ceil_mode"] = draw.chance(0.3)
-    if function is jd.avg_pool:
-        options["count_include_pad"] = draw.chance(0.5)
-    return Case(function, {"x": draw.whole(shape, draw.choice(FLOATS), may_be_nan=True)}, options, error)
+    options |= {"dilation": dilation} if is_max else {"count_include_pad": draw.chance(0.5)}
+    x = draw.whole(shape, draw.choice(FLOATS + BYTES), may_be_nan=True)
+    return Case(function, {"x": x}, options, error)
 
 
 def resize(draw):
     rank, channels_last, is_linear = draw.choice([1, 2, 2, 3]), draw.chance(0.5), draw.chance(0.5)
     shape = [max(side, 1) for side in draw.shape(rank + 2, draw.work(10_000))]
-    size = [draw.randint(1, 2 * side) for side in (shape[1:-1] if channels_last else shape[2:])]
+    sides = shape[1:-1] if channels_last else shape[2:]
+    size = [draw.choice([side, 2 * side, draw.size(5 * side // rank), draw.randint(1, 2 * side)]) for side in sides]
+    shape[0] = draw.nearby(shape[0])
     options = {"size": size, "channels_last": channels_last} | _result(draw, FLOATS)
     options |= {"mode": "linear", "align_corners": draw.chance(0.5)} if is_linear else {}
-    x = draw.normal(tuple(shape), draw.choice(FLOATS))
-    return Case(jd.resize, {"x": x}, options, Tolerance(1e-5) if is_linear else Tolerance())
+    dtype = draw.choice(FLOATS + BYTES)
+    x, error = (draw.whole(shape, dtype), 1e-4) if dtype in BYTES else (draw.normal(shape, dtype), 1e-5)
+    return Case(jd.resize, {"x": x}, options, Tolerance(error * is_linear))
 
 
 def softmax(draw):
@@ -96,6 +106,12 @@ def layer_norm(draw):
     row = x.shape[-draw.randint(1, x.ndim) if "weight" in names else -1 :]
     options = {name: draw.whole(row, draw.choice(FLOATS)) for name in names} | _result(draw, FLOATS)
     return Case(jd.layer_norm, {"x": x}, options, Tolerance(2e-5, 2e-5))
+
+
+def rms_norm(draw):
+    x = draw.normal(_shape(draw, 1), draw.choice(FLOATS))
+    options = {"weight": draw.whole(x.shape[-1:], draw.choice(FLOATS))} if draw.chance(0.5) else {}
+    return Case(jd.rms_norm, {"x": x}, options | _result(draw, FLOATS), Tolerance(1e-6, 1e-5))
 
 
 def _tag(draw, rank):

@@ -7,10 +7,11 @@ import numpy as np
 import jitdnn as jd
 from jitdnn.cli.arrays import Tolerance
 from tests.stress.case import Case
-from tests.stress.draw import BYTES, FLOATS, TYPES
+from tests.stress.draw import BYTES, FLOATS, TYPES, WIDE
 
 _EXACT_STEPS = ["relu", "add", "mul", ("clip", -3, 40), ("leaky_relu", 0.5), ("linear", 0.25, 1)]
 _CURVES = ["gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "exp", "hardswish"]
+_CONVOLUTIONS = ["any", "any", "3x3", "1x1", "depthwise", "first", "planar", "sequence"]
 _CURVE_ERROR = Tolerance(1e-6, 1e-6)
 _WINOGRAD_ERROR = Tolerance(2**-5, 2**-6)  # after post-ops that magnify it; a lost product is 1 or more
 
@@ -46,25 +47,56 @@ def _options(draw, a_type, shape, bias_shape, scale_shape):
     return options, error
 
 
-def _product(draw, operands, a_type, shape, has_columns):
+def _product(draw, operands, a_type, shape, has_columns, constants):
     options, error = _options(
         draw, a_type, shape, draw.broadcastable(shape), shape[-1:] if has_columns else ()
     )
-    constants = draw.choice([None, None, None, (), ("a",), ("b",), ("b",), ("a", "b")])
     return Case(jd.matmul, operands, options, error, None if constants is None else jd.Matmul, constants)
 
 
-def matmul(draw):
-    (a_type, b_type), batch = _types(draw), draw.shape(draw.choice([0, 0, 0, 1, 2, 3]), 12)
+def _constants(draw):
+    return draw.choice([None, None, None, (), ("a",), ("b",), ("b",), ("a", "b")])
+
+
+def _matmul_shapes(draw, constants):
+    """Of a, b and the result."""
+    batch, form = draw.shape(draw.choice([0, 0, 0, 1, 2, 3]), 12), draw.random()
     work = draw.work(20_000_000) // (math.prod(batch) or 1)
     m, k, n = (min(side, 3000) for side in draw.shape(3, work))
-    if draw.chance(0.5):
+    if form < 0.4:
         m, k, n = (draw.size(round(2 * work ** (1 / 3))) for _ in range(3))
+    elif form < 0.5:
+        batch, (m, k, n) = (draw.nearby(draw.size(work // 1000 + 50, 40)),), (draw.size(12) for _ in range(3))
+    elif form < 0.6 and not draw.is_emulated:  # threads share K
+        batch, m, n = draw.shape(len(batch[:1]), 3), draw.size(40), draw.size(draw.choice([40, 40, 600]))
+        k = draw.size(600_000 // (m + n), 130_000 // (m + n))
+    is_fixed = constants and "b" in constants or max(k, n) <= 12
+    m, k, n = draw.nearby(m), *((k, n) if is_fixed else map(draw.nearby, (k, n)))
     a_shape = (k,) if draw.chance(0.05) else (*draw.broadcastable(batch), m, k)
     b_shape = (k,) if draw.chance(0.05) else (*draw.broadcastable(batch), k, n)
     shape = np.broadcast_shapes(a_shape[:-2], b_shape[:-2]) + a_shape[-2:-1] + b_shape[1:][-1:]
+    return a_shape, b_shape, shape
+
+
+def matmul(draw):
+    (a_type, b_type), constants = _types(draw), _constants(draw)
+    a_shape, b_shape, shape = _matmul_shapes(draw, constants)
     operands = {"a": draw.whole(a_shape, a_type, True), "b": draw.whole(b_shape, b_type, True)}
-    return _product(draw, operands, a_type, shape, len(b_shape) > 1)
+    return _product(draw, operands, a_type, shape, len(b_shape) > 1, constants)
+
+
+def wide_matmul(draw):
+    """Integers of any bits, whose sums wrap around, and complex numbers."""
+    types, constants = [draw.choice(WIDE)] * 2, _constants(draw)
+    types[draw.randrange(2)] = draw.choice([*WIDE, *BYTES, np.float32, np.float64]) if draw.chance(0.4) else types[0]
+    common, (*shapes, shape) = np.result_type(*types), _matmul_shapes(draw, constants)
+    values = draw.bits if common.kind == "i" else draw.whole
+    operands = {name: values(*each) for name, *each in zip("ab", shapes, types, strict=True)}
+    steps = draw.choices(["add", "mul", *["relu"] * (common.kind != "c")], k=draw.choice([0, 0, 1, 2]))
+    sides = [values(draw.broadcastable(shape), common.type) for step in steps if step != "relu"]
+    options = {"post_ops": steps, "post_args": sides}
+    options |= {"bias": values(draw.broadcastable(shape), common.type)} if draw.chance(0.3) else {}
+    return Case(jd.matmul, operands, options, Tolerance(), None if constants is None else jd.Matmul, constants)
 
 
 def _csr(draw, rows, columns, entries):
@@ -94,17 +126,19 @@ def sparse(draw):
     matrix = _csr(draw, rows, columns, entries) if draw.chance(0.7) else _csr(draw, columns, rows, entries).T
     if on_left:
         operands = {"a": matrix, "b": draw.whole((*batch, k, *width), dtype, True)}
-        return _product(draw, operands, dtype, (*batch, m, *width), bool(width))
+        return _product(draw, operands, dtype, (*batch, m, *width), bool(width), _constants(draw))
     operands = {"a": draw.whole((*batch, *width, k), dtype, True), "b": matrix}
-    return _product(draw, operands, dtype, (*batch, *width, m), True)
+    return _product(draw, operands, dtype, (*batch, *width, m), True, _constants(draw))
 
 
 def conv(draw):
-    (x_type, w_type), kind = _types(draw), draw.choice(["any", "any", "3x3", "1x1", "depthwise", "first"])
-    rank, work = 2 if kind == "3x3" else draw.choice([1, 2, 2, 2, 3]), draw.work(20_000_000)
+    (x_type, w_type), kind = _types(draw), draw.choice(_CONVOLUTIONS)
+    rank = {"3x3": 2, "sequence": 1}.get(kind) or draw.choice([1, 2, 2, 2, 3])
+    work = draw.work(20_000_000)
     groups = draw.size(100) if kind == "depthwise" else draw.choice([1, 1, 1, 1, 2, 3])
     most = {"depthwise": draw.choice([1, 1, 4, 9])}.get(kind, 40 if draw.is_emulated else 200)
-    inputs, outputs = draw.size(4 if kind == "first" else most), draw.size(most)
+    inputs = draw.size(4 if kind in ("first", "planar") else most)
+    outputs = draw.size(6 if kind == "planar" else most)
     taps = {"3x3": (3, 3), "1x1": (1,) * rank}.get(kind) or [
         draw.size((40, 8, 4)[rank - 1]) for _ in range(rank)
     ]
@@ -119,14 +153,16 @@ def conv(draw):
             draw.choice([1, 1, 2]),
             [draw.randint(1, round(budget ** (1 / rank)) + 1) for _ in taps],
         )
-    padding, lengths = [], []
+    channels_last = draw.chance({"sequence": 0.9, "planar": 0.2}.get(kind, 0.6))
+    if kind == "sequence" and channels_last:
+        sides = list(map(draw.nearby, sides))
+    batch, padding, lengths = draw.nearby(batch), [], []
     for side, count, step, gap in zip(sides, taps, stride, dilation, strict=True):
         span = (count - 1) * gap + 1
         before, after = draw.choice([(0, 0), (span // 2,) * 2, draw.choices(range(span + 2), k=2)])
         padding.append((before, after := max(after, span - side - before)))
         lengths.append((side + before + after - span) // step + 1)
 
-    channels_last = draw.chance(0.6)
     x_shape, shape = (
         (batch, *pixels, channels) if channels_last else (batch, channels, *pixels)
         for pixels, channels in ((sides, groups * inputs), (lengths, groups * outputs))
@@ -147,23 +183,33 @@ def conv(draw):
     return Case(jd.conv, {"x": x, "w": w}, options, error, draw.choice([None, jd.Conv]), ("w",))
 
 
-def conv_gradient(draw):
-    """Either gradient of a random convolution."""
+def _backwards(draw):
+    """A random convolution's operands and geometry, and the shape of its result."""
     forward = conv(draw)
     (x, w), names = forward.operands.values(), ("stride", "dilation", "padding", "groups", "channels_last")
     window = {name: forward.options[name] for name in names}
-    shape = (len(x), *jd.conv(x[:0], w, isa="reference", **window).shape[1:])
-    grad, sides = draw.whole(shape, x.dtype.type), x.shape[1:-1] if window["channels_last"] else x.shape[2:]
-    if (x.dtype.kind not in "iu" and draw.chance(0.5)) or not all(sides):
-        x, grad = (draw.whole(each.shape, draw.choice(FLOATS)) for each in (x, grad))
-        return Case(
-            jd.conv_weight_grad, {"x": x, "grad": grad, "w_shape": w.shape}, window | {"algorithm": "direct"}
-        )
+    return x, w, window, (len(x), *jd.conv(x[:0], w, isa="reference", **window).shape[1:])
+
+
+def conv_weight_grad(draw):
+    x, w, window, shape = _backwards(draw)
+    types = draw.choices(FLOATS, k=2) if draw.chance(0.3) else [draw.choice(FLOATS)] * 2
+    x, grad = map(draw.whole, (x.shape, shape), types)
+    may_round = w.shape[2:] == (3, 3) and draw.chance(0.5)
+    options = window | {"algorithm": "auto" if may_round else "direct"}
+    options |= {"dtype": draw.choice(FLOATS)} if draw.chance(0.25) else {}
+    error = _WINOGRAD_ERROR if may_round else Tolerance()
+    return Case(jd.conv_weight_grad, {"x": x, "grad": grad, "w_shape": w.shape}, options, error)
+
+
+def conv_transpose(draw):
+    x, w, window, shape = _backwards(draw)
+    if not all(sides := x.shape[1:-1] if window["channels_last"] else x.shape[2:]):
+        return conv_transpose(draw)
     reach = (np.array(w.shape[2:]) - 1) * window["dilation"] + 1
     spare = (sides + np.sum(window["padding"], 1) - reach) % window["stride"]
     channels = (w.shape[1] * window["groups"],)
     options, error = _options(draw, x.dtype.type, x.shape, channels, channels)
     options |= window | {"output_padding": spare.tolist(), "algorithm": "direct"}
-    return Case(
-        jd.conv_transpose, {"x": grad, "w": w}, options, error, draw.choice([None, jd.ConvTranspose]), ("w",)
-    )
+    operands = {"x": draw.whole(shape, x.dtype.type), "w": w}
+    return Case(jd.conv_transpose, operands, options, error, draw.choice([None, jd.ConvTranspose]), ("w",))

@@ -11,8 +11,8 @@ from tests.stress.trial import try_seed
 
 def test_random_calls_agree_with_the_reference(isa, emulated):
     first = 1000 * [level.name for level in LEVELS].index(isa)
-    for seed in range(first, first + (60 if emulated else 250)):
-        try_seed(seed, [isa], emulated)
+    for seed in range(first, first + (45 if emulated else 150)):
+        try_seed(seed, [isa], emulated, effort=0 if emulated else 3)
 
 
 def _skips_an_element(x, out):

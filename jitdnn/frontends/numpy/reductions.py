@@ -36,9 +36,9 @@ def _axes(x: Tracer, axis: Any) -> Shape:
     return () if not x.ndim and axis in (0, -1) else axes_of(axis, x.ndim)
 
 
-def _reduced(make: Any, view: View, axes: Shape, dtype: DType, keepdims: bool) -> Tracer:
+def _reduced(make: Any, x: Tracer, axes: Shape, dtype: DType, keepdims: bool) -> Tracer:
     """`make(view, axes)` gives the values, without those axes."""
-    order = memory_order([view])
+    order, view = memory_order([x._view]), computable(x, dtype)
 
     def kept_as_ones(terms: View) -> View:
         own = axes if order is None else tuple(map(order.index, axes))
@@ -78,10 +78,7 @@ def _total(
         x = choose(where, x, astype(initial, x.dtype) if is_extreme else x.dtype.type(name == "multiply"))
     # Counting in 32 bits fills twice as many lanes.
     counts = x.dtype.kind == "b" and name == "add" and dtype is None and x.size < 2**31
-    terms = computable(x, np.dtype(np.int32) if counts else wanted)
-    result = _reduced(
-        partial(builder().reduce, op), terms, axes, np.dtype(np.int32) if counts else wanted, keepdims
-    )
+    result = _reduced(partial(builder().reduce, op), x, axes, np.dtype(np.int32) if counts else wanted, keepdims)
     result = astype(result, wanted) if counts else result
     return result if initial is None else getattr(np, name)(result, astype(initial, wanted))
 

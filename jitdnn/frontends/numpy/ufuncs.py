@@ -116,7 +116,7 @@ def _call(name: str, inputs: Sequence[Any], operands: list[Any], types: Sequence
     views = list(map(computable, operands, given))
     takes_bytes = name not in lanewise.LOGIC and _BOOL in given
     return [
-        elementwise(partial(_on_bytes, function, dtype) if takes_bytes else function, views, dtype)
+        elementwise(partial(_on_bytes, function, dtype) if takes_bytes else function, views, dtype, operands)
         for function, dtype in zip(functions, results, strict=True)
     ]
 
@@ -167,12 +167,11 @@ def where(condition: Any, *choices: Any) -> Tracer:
             "np.where with one argument, whose result's shape depends on values", "Give it all three."
         )
     dtype = promoted(*choices)
-    wrapped = [
-        lift(each) if type(each) is int and dtype.kind in "iu" and each < 0 else each for each in choices
-    ]
-    result = elementwise(
-        select, [computable(condition, _BOOL), *(computable(each, dtype) for each in wrapped)], dtype
-    )
+    operands = [lift(condition)]
+    for each in choices:
+        wraps = type(each) is int and dtype.kind in "iu" and each < 0
+        operands.append(each if is_python_number(each) and not wraps else lift(each))
+    result = elementwise(select, list(map(computable, operands, (_BOOL, dtype, dtype))), dtype, operands)
     result._flavour = Flavour.ARRAY
     return result
 

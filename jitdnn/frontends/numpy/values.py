@@ -171,10 +171,14 @@ def in_order(order: Shape | None, make: Callable[..., View], views: Sequence[Vie
     return result._seen_as(result._view.transposed(map(order.index, range(len(order)))))
 
 
-def elementwise(function: Callable[..., Expr], views: Sequence[View], dtype: DType) -> Tracer:
+def elementwise(
+    function: Callable[..., Expr], views: Sequence[View], dtype: DType, given: Sequence[Any] = ()
+) -> Tracer:
+    """The order is that of the operands as they were `given`, if the views are conversions of those."""
     shape = broadcast_shape([view.shape for view in views])
     views = [view.broadcast(shape) for view in views]
-    return in_order(memory_order(views), partial(builder().map, function), views, dtype)
+    originals = [each._view.broadcast(shape) for each in given if isinstance(each, Tracer)]
+    return in_order(memory_order(originals or views), partial(builder().map, function), views, dtype)
 
 
 def chosen_order(view: View, order: str | None) -> Shape | None:
