@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from .frontends.onnx.load import load, require_onnx
+from .frontends.onnx.protos import onnx_package
 
 require_onnx()
+onnx_package()
 
 from onnx import ModelProto, NodeProto, defs, helper  # noqa: E402
 from onnx.backend import base  # noqa: E402

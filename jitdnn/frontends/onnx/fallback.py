@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, TypeProto, helper
 
 from ..._late import late_import
+from .protos import GRAPH, for_onnx, onnx_package
 from .table import Function, Tensor
+
+if TYPE_CHECKING:
+    from onnx import NodeProto, TypeProto
 
 
 def in_reference(node: NodeProto, types: Sequence[TypeProto], opsets: Mapping[str, int]) -> Function:
+    onnx = onnx_package()
     with late_import:
         from onnx.reference import ReferenceEvaluator
 
-    own = NodeProto()
-    own.CopyFrom(node)
+    own, helper = onnx.NodeProto(), onnx.helper
+    own.CopyFrom(for_onnx(node))
     own.input[:] = inputs = [name and f"input {place}" for place, name in enumerate(node.input)]
     own.output[:] = outputs = [f"output {place}" for place in range(len(node.output))]
     graph = helper.make_graph(
@@ -28,7 +32,7 @@ def in_reference(node: NodeProto, types: Sequence[TypeProto], opsets: Mapping[st
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()])
     try:
-        if any(each.type == AttributeProto.GRAPH for each in node.attribute):
+        if any(each.type == GRAPH for each in node.attribute):
             raise NotImplementedError("it holds a graph")
         evaluator = ReferenceEvaluator(model)
     except (NotImplementedError, RuntimeError) as error:

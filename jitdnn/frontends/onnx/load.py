@@ -6,7 +6,7 @@ import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ..._late import late_import, load_bfloat16
+from ..._late import late_import
 from ..jit import jit
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 def require_onnx() -> None:
     if not find_spec("onnx"):
         raise ModuleNotFoundError("ONNX models need the onnx extra: pip install 'jitdnn[onnx]'", name="onnx")
-    load_bfloat16()  # which onnx would import with less care
 
 
 def load(
@@ -44,8 +43,9 @@ def load(
     with late_import:
         require_onnx()
         from .model import Model
+        from .source import Source
 
-    return Model(source, lambda stage: compiled(stage)._generalised(), strict)
+    return Model(Source(source), lambda stage: compiled(stage)._generalised(), strict)
 
 
 load.__module__ = "jitdnn"

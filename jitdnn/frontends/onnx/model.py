@@ -5,19 +5,22 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from ...api.arrays import as_array, is_untyped
 from ...api.dispatch import Compiled
 from ...ops.plan import Plan
-from .files import dtype_of, parsed
+from .files import dtype_of, name_of, parsed
 from .network import Compiler
 from .plans import plan_of
 from .reader import Reader
+from .source import Source
 from .types import element_of
+
+if TYPE_CHECKING:
+    from onnx import ModelProto, TypeProto, ValueInfoProto
 
 
 class NodeArg(NamedTuple):
@@ -39,17 +42,14 @@ class ModelMetadata(NamedTuple):
 
 
 def _type_name(declared: TypeProto) -> str:
-    name = TensorProto.DataType.Name
     match declared.WhichOneof("value"):
         case "sequence_type":
             return f"seq({_type_name(declared.sequence_type.elem_type)})"
         case "optional_type":
             return f"optional({_type_name(declared.optional_type.elem_type)})"
         case "map_type":
-            return (
-                f"map({name(declared.map_type.key_type).lower()},{_type_name(declared.map_type.value_type)})"
-            )
-    return f"tensor({name(declared.tensor_type.elem_type).lower()})"
+            return f"map({name_of(declared.map_type.key_type)},{_type_name(declared.map_type.value_type)})"
+    return f"tensor({name_of(declared.tensor_type.elem_type)})"
 
 
 def _described(info: ValueInfoProto) -> NodeArg:
@@ -106,9 +106,9 @@ def _metadata(model: ModelProto) -> ModelMetadata:
 class Model(Compiled):
     """An ONNX model, compiled for each new shape of its inputs. Any number of threads may call it at once."""
 
-    def __init__(self, source: object, compiler: Compiler, strict: bool) -> None:
-        proto, path = parsed(source)
-        graph, reader = proto.graph, Reader(proto, path, compiler)
+    def __init__(self, source: Source, compiler: Compiler, strict: bool) -> None:
+        proto, path = parsed(source), source.path
+        graph, reader = proto.graph, Reader(proto, source, compiler)
         weights = {each.name for each in graph.initializer} | {
             each.values.name for each in graph.sparse_initializer
         }

@@ -9,30 +9,23 @@ from __future__ import annotations
 import contextlib
 import graphlib
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import onnx
-from onnx import (
-    AttributeProto,
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    checker,
-    defs,
-    helper,
-)
 
 from . import operators  # noqa: F401  which fills the table
 from .fallback import in_reference
-from .files import OLDEST_OPSET, array_of, dense_array_of, dtype_of
+from .files import Element, array_of, dense_array_of, dtype_of
 from .network import Compiler, Network, Node, Value, blamed
+from .protos import ATTRIBUTE_FIELDS, GRAPH, for_onnx, onnx_package
+from .schemas import Operator, check, outputs_like, standard_function
+from .source import Source
 from .stages import Flow
 from .table import COUNT, Declined, Entry, entry_for, signature_of
 from .types import Types
+
+if TYPE_CHECKING:
+    from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 MOST_DEPTH, MOST_NODES = 64, 1_000_000  # once functions are inlined
 
@@ -52,30 +45,10 @@ def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
     return {each.domain.removesuffix("ai.onnx"): each.version for each in owner.opset_import}
 
 
-@cache
-def schema_of(domain: str, name: str, opset: int) -> defs.OpSchema | None:
-    return defs.get_schema(name, opset, domain) if defs.has(name, opset, domain) else None
-
-
-def _since(schema: defs.OpSchema | None) -> int | None:
-    return schema.since_version if schema else None
-
-
-@cache
-def _like(domain: str, name: str, opset: int) -> list[int | None]:
-    """For each output, an input of the same type."""
-    schema = schema_of(domain, name, opset)
-    inputs = [each.type_str for each in schema.inputs] if schema else []
-    return [
-        inputs.index(each.type_str) if each.type_str in inputs and "(" not in each.type_str else None
-        for each in (schema.outputs if schema else ())
-    ]
-
-
 def _reads(node: NodeProto) -> Iterator[str]:
     yield from node.input
     for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
+        if attribute.type == GRAPH:
             yield from (name for each in attribute.g.node for name in _reads(each))
             yield from (each.name for each in attribute.g.output)
 
@@ -98,23 +71,16 @@ def _label(node: NodeProto) -> str:
     return f"{node.op_type if str(node.op_type).isidentifier() else repr(node.op_type)} {name!r}"
 
 
-@cache
-def _context(opsets: tuple[tuple[str, int], ...]) -> Any:
-    context = checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict(opsets)
-    return context
-
-
 def _resolved(node: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:
     """A node of a function may refer to the attributes that the function was called with."""
     if not any(each.ref_attr_name for each in node.attribute):
         return node
-    copy = NodeProto()
-    copy.CopyFrom(node)
+    copy: NodeProto = onnx_package().NodeProto()
+    copy.CopyFrom(for_onnx(node))
     del copy.attribute[:]
     for each in node.attribute:
         if not each.ref_attr_name or each.ref_attr_name in given:
-            copy.attribute.append(given[each.ref_attr_name] if each.ref_attr_name else each)
+            copy.attribute.append(for_onnx(given[each.ref_attr_name] if each.ref_attr_name else each))
             copy.attribute[-1].name = each.name
     return copy
 
@@ -135,8 +101,8 @@ class _Capturing(dict[str, Value]):
 
 
 class Reader:
-    def __init__(self, model: ModelProto, path: Path | None, compiler: Compiler) -> None:
-        self._model, self._path, self._compiler = model, path, compiler
+    def __init__(self, model: ModelProto, source: Source, compiler: Compiler) -> None:
+        self._model, self._source, self._compiler = model, source, compiler
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         self._types, self._count = Types(), 0
         self._flows: list[Flow] = []
@@ -155,8 +121,8 @@ class Reader:
         return self._flows[-1]
 
     def _graph(self, graph: GraphProto, scope: Scope) -> tuple[list[Value], list[Value]]:
-        arrays = {each.name: array_of(each, self._path) for each in graph.initializer}
-        arrays |= {each.values.name: dense_array_of(each, self._path) for each in graph.sparse_initializer}
+        arrays = {each.name: array_of(each, self._source) for each in graph.initializer}
+        arrays |= {each.values.name: dense_array_of(each, self._source) for each in graph.sparse_initializer}
         scope.names.update({name: self._types.constant(array) for name, array in arrays.items()})
         inputs = {
             each.name: self._types.declared(each.type) for each in graph.input if each.name not in arrays
@@ -197,37 +163,19 @@ class Reader:
             return self._inlined(function, node, inputs, scope._replace(opsets=opsets_of(function)))
         if domain not in scope.opsets:
             raise ValueError(f"the model imports no opset for the domain {domain!r}")
-        schema = schema_of(*(key := (domain, name, scope.opsets[domain])))
-        if (
-            not domain
-            and key[2] < OLDEST_OPSET
-            and _since(schema) != _since(schema_of("", name, OLDEST_OPSET))
-        ):
-            raise ValueError(
-                f"opset {key[2]} is older than {OLDEST_OPSET}: convert it with onnx.version_converter"
-            )
-        if schema and not any(each.type == AttributeProto.GRAPH for each in node.attribute):
-            self._check(node, scope)
+        check(node, key := Operator(domain, name, scope.opsets[domain]), scope.opsets)
         try:
-            outputs = self._native(entry_for(*key), node, inputs, scope, _like(*key))
+            outputs = self._native(entry_for(*key), node, inputs, scope, outputs_like(key))
         except Declined as reason:
-            if schema and (function := self._standard(schema, node, inputs, key[2])):
+            if function := standard_function(key, node, list(map(self._types.of, inputs))):
                 inner = scope._replace(
                     opsets={**scope.opsets, **opsets_of(function)}, label=scope.network.label
                 )
                 return self._inlined(function, node, inputs, inner)
             outputs = self._fall_back(node, inputs, scope, str(reason))
         read = {each: scope.names[each] for each in _reads(node) if each in scope.names}
-        self._types.defer(node, schema, scope.opsets, read, outputs)
+        self._types.defer(node, key, scope.opsets, read, outputs)
         return outputs
-
-    def _check(self, node: NodeProto, scope: Scope) -> None:
-        if node.domain == "ai.onnx" or any(each.t.external_data for each in node.attribute):
-            return
-        try:
-            checker.check_node(node, _context(tuple(scope.opsets.items())))
-        except checker.ValidationError as error:
-            raise ValueError(str(error).splitlines()[0]) from None
 
     def _native(
         self,
@@ -265,21 +213,23 @@ class Reader:
         return scope.network.add(made, count)
 
     def _attribute(self, attribute: AttributeProto, scope: Scope | None = None) -> Any:
-        value = helper.get_attribute_value(attribute)
-        match attribute.type:
-            case AttributeProto.STRING:
+        if attribute.ref_attr_name or not (field := ATTRIBUTE_FIELDS.get(attribute.type)):
+            return onnx_package().helper.get_attribute_value(for_onnx(attribute))
+        value = getattr(attribute, field)
+        match field:
+            case "s":
                 return value.decode()
-            case AttributeProto.STRINGS:
+            case "strings":
                 return [each.decode() for each in value]
-            case AttributeProto.TENSOR:
-                return array_of(value, self._path)
-            case AttributeProto.SPARSE_TENSOR:
-                return dense_array_of(value, self._path)
-            case AttributeProto.TYPE_PROTO:
+            case "t":
+                return array_of(value, self._source)
+            case "sparse_tensor":
+                return dense_array_of(value, self._source)
+            case "tp":
                 return None  # only an empty optional has one
-            case AttributeProto.GRAPH if scope:
-                return self._subgraph(value, scope)
-        return value
+            case "g":
+                return self._subgraph(value, scope) if scope else value
+        return value if field in ("f", "i") else list(value)
 
     def _subgraph(self, graph: GraphProto, outer: Scope) -> Flow:
         """The values that it takes from the graphs around it become its last inputs."""
@@ -292,7 +242,7 @@ class Reader:
         flow.captured = list(names.captured)
         for each in (output.type.tensor_type for output in graph.output):
             shape = [max(length.dim_value, 0) for length in each.shape.dim]
-            flow.declared.append((dtype_of(each.elem_type or onnx.TensorProto.FLOAT), shape))
+            flow.declared.append((dtype_of(each.elem_type or Element.FLOAT), shape))
         return flow
 
     def _inlined(
@@ -306,21 +256,6 @@ class Reader:
             self._named(name, scope) if wanted else Value()
             for name, wanted in zip(function.output, node.output, strict=False)
         ]
-
-    def _standard(
-        self, schema: Any, node: NodeProto, inputs: Sequence[Value | None], opset: int
-    ) -> FunctionProto | None:
-        """The function that the standard defines the operator by, if it has one for these types."""
-        function = FunctionProto()
-        if versions := [each for each in schema.function_opset_versions if each <= opset]:
-            function.ParseFromString(schema.get_function_with_opset_version(max(versions)))
-        elif versions := [each for each in schema.context_dependent_function_opset_versions if each <= opset]:
-            types = [self._types.of(each).SerializeToString() for each in inputs]
-            make = schema.get_context_dependent_function_with_opset_version
-            function.ParseFromString(make(max(versions), node.SerializeToString(), types))
-        defaults = [each.default_value for each in schema.attributes.values()]
-        function.attribute_proto.extend(each for each in defaults if each.name)
-        return function if function.node else None
 
     def _fall_back(
         self, node: NodeProto, inputs: Sequence[Value | None], scope: Scope, reason: str

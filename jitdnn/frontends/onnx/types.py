@@ -7,18 +7,22 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-from onnx import NodeProto, TensorProto, TypeProto, checker, helper, shape_inference
+from typing import TYPE_CHECKING, Any
 
 from ...reference.cast import Array
+from .files import Element, element_for, name_of
 from .network import Value
+from .protos import for_onnx, onnx_package
+from .schemas import Operator, schema_of
 from .table import Declined
 
+if TYPE_CHECKING:
+    from onnx import NodeProto, TypeProto
+
 _NAMES = "FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 UNDEFINED"
-_SUPPORTED = frozenset(getattr(TensorProto, name) for name in _NAMES.split())
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_NIBBLES = (TensorProto.INT4, TensorProto.UINT4)
+_SUPPORTED = frozenset(Element[name] for name in _NAMES.split())
+_FLOATS = (Element.FLOAT, Element.DOUBLE, Element.FLOAT16, Element.BFLOAT16)
+_NIBBLES = (Element.INT4, Element.UINT4)
 _MOST_SHARED = 8  # elements, of constants that are compared
 _READ_NIBBLES = ("DequantizeLinear", "GatherBlockQuantized")
 _MOVERS = ("ArrayFeatureExtractor", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze")
@@ -29,12 +33,12 @@ def element_of(declared: TypeProto) -> int:
     """Through sequences and optionals. A map counts as strings."""
     while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
         declared = getattr(declared, kind).elem_type
-    return int(TensorProto.STRING if kind == "map_type" else declared.tensor_type.elem_type)
+    return int(Element.STRING if kind == "map_type" else declared.tensor_type.elem_type)
 
 
 def _require(element: int) -> None:
     if element not in _SUPPORTED:
-        raise Declined(f"on {TensorProto.DataType.Name(element).lower()}")
+        raise Declined(f"on {name_of(element)}")
 
 
 class Types:
@@ -45,7 +49,7 @@ class Types:
         self.are_usual = True
 
     def constant(self, array: Array) -> Value:
-        self.are_usual &= helper.np_dtype_to_tensor_dtype(array.dtype) in _SUPPORTED
+        self.are_usual &= element_for(array.dtype) in _SUPPORTED
         if array.size > _MOST_SHARED or array.dtype.hasobject:
             return Value(array, is_data=False)
         return self._shared.setdefault(
@@ -64,12 +68,12 @@ class Types:
     def defer(
         self,
         node: NodeProto,
-        schema: Any,
+        operator: Operator,
         opsets: Mapping[str, int],
         inputs: Mapping[str, Value],
         outputs: Sequence[Value],
     ) -> None:
-        self._pending.append((node, schema, opsets, inputs, outputs))
+        self._pending.append((node, operator, opsets, inputs, outputs))
 
     def of(self, value: Value | None) -> TypeProto:
         """An empty one if it is not known."""
@@ -78,29 +82,35 @@ class Types:
         return self._found(value)
 
     def _found(self, value: Value | None) -> TypeProto:
+        onnx = onnx_package()
         if value and hasattr(array := value.constant, "dtype"):
-            return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            made: TypeProto = onnx.helper.make_tensor_type_proto(element_for(array.dtype), array.shape)
+            return made
         found = self._known.get(value) if value else None
-        return self._found(found) if isinstance(found, Value) else found or TypeProto()
+        return self._found(found) if isinstance(found, Value) else for_onnx(found or onnx.TypeProto())
 
     def _infer(
         self,
         node: NodeProto,
-        schema: Any,
+        operator: Operator,
         opsets: Mapping[str, int],
         inputs: Mapping[str, Value],
         outputs: Sequence[Value],
     ) -> None:
+        onnx, schema = onnx_package(), schema_of(operator)
+        helper, shape_inference = onnx.helper, onnx.shape_inference
         given = {name: self._found(value) for name, value in inputs.items()}
         imports = [helper.make_opsetid(*each) for each in opsets.items()]
         # Other domains' operators mostly give floats of their first input's type, if that has floats.
-        first = element_of(next(iter(given.values()), TypeProto()))
-        first = first if first in _FLOATS else TensorProto.UNDEFINED
+        first = element_of(next(iter(given.values()), onnx.TypeProto()))
+        first = first if first in _FLOATS else Element.UNDEFINED
         found = dict.fromkeys(node.output, helper.make_tensor_type_proto(first, None))
         try:
             if schema:
-                found = shape_inference.infer_node_outputs(schema, node, given, opset_imports=imports)
-        except (shape_inference.InferenceError, checker.ValidationError, KeyError, ValueError):
+                found = shape_inference.infer_node_outputs(
+                    schema, for_onnx(node), given, opset_imports=imports
+                )
+        except (shape_inference.InferenceError, onnx.checker.ValidationError, KeyError, ValueError):
             return  # it wants an input's type or values. Tracing will tell if the node is wrong
         for name, value in zip(node.output, outputs, strict=False):
             if name in found:
@@ -108,7 +118,7 @@ class Types:
 
     def moves_text(self, name: str, inputs: Sequence[Value | None]) -> bool:
         """A classifier's labels may be strings. Picking them is no arithmetic, so Python may do it."""
-        return not self.are_usual and name in _MOVERS and element_of(self.of(inputs[0])) == TensorProto.STRING
+        return not self.are_usual and name in _MOVERS and element_of(self.of(inputs[0])) == Element.STRING
 
     def require_supported(
         self, name: str, inputs: Sequence[Value | None], attributes: dict[str, Any]

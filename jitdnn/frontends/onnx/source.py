@@ -1,0 +1,74 @@
+"""Where a model's bytes come from: its own file, and the spans of others that hold its external data."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ...runtime.memory import aligned_empty
+
+if TYPE_CHECKING:
+    from ...reference.cast import Array
+
+
+class Span(NamedTuple):
+    """As a tensor gives it. With no length, it runs to the file's end."""
+
+    location: str
+    offset: int
+    length: int | None
+
+
+class Source:
+    def __init__(self, given: object) -> None:
+        self.path = Path(given) if isinstance(given, str | os.PathLike) else None
+        self._content: memoryview | None = None
+        self.proto: Any = None  # only if it is past the 2 GiB that protobuf can write
+        if isinstance(given, bytes | bytearray | memoryview):
+            self._content = memoryview(bytes(given))
+        elif "onnx" in sys.modules and isinstance(given, sys.modules["onnx"].ModelProto):
+            try:
+                self._content = memoryview(given.SerializeToString())
+            except (ValueError, sys.modules["google.protobuf.message"].EncodeError):
+                self.proto = given
+        elif not self.path:
+            raise TypeError(f"load takes a path, bytes or a ModelProto, not {type(given).__name__}")
+
+    def content(self) -> memoryview:
+        if self._content is None:
+            assert self.path
+            with self.path.open("rb") as stream:
+                # numpy's memory is on huge pages, which halves the time. A pipe has no size.
+                content = np.empty(os.fstat(stream.fileno()).st_size, np.uint8).data
+                self._content = content[: stream.readinto(content)] or memoryview(stream.read())
+        return self._content
+
+    def external(self, span: Span) -> Array:
+        """A copy, which starts on a cache line."""
+        file, offset, length = self.located(span)
+        content = aligned_empty((length,), np.dtype(np.uint8))
+        with file.open("rb") as stream:
+            stream.seek(offset)
+            if stream.readinto(content.data) != length:
+                raise ValueError(f"is in {span.location!r}, which was cut short while it was being read")
+        return content
+
+    def located(self, span: Span) -> tuple[Path, int, int]:
+        """A model that is a link, as in Hugging Face's cache, also has the folder of its target."""
+        model, (location, offset, length) = self.path, span
+        if model is None:
+            raise ValueError(f"is in the file {location!r}, so load the model by its path")
+        file = (model.parent / location).resolve()
+        if not any(map(file.is_relative_to, (model.parent.resolve(), model.resolve().parent))):
+            raise ValueError(f"is in {location!r}, which is outside the model's folder")
+        if not file.is_file():
+            raise ValueError(f"is in {location!r}, but there is no such file")
+        size = file.stat().st_size
+        length = size - offset if length is None else length
+        if not 0 <= offset <= offset + length <= size:
+            raise ValueError(f"has {length} bytes at {offset} in {location!r}, of {size} bytes")
+        return file, offset, length
