@@ -43,7 +43,10 @@ def main():
     arguments = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the processes fill the cores already
     os.environ["JITDNN_CACHE_DIR"] = ""
-    seeds, settings = range(arguments.seed, arguments.seed + arguments.seeds), (arguments.effort, arguments.kinds)
+    seeds, settings = (
+        range(arguments.seed, arguments.seed + arguments.seeds),
+        (arguments.effort, arguments.kinds),
+    )
     parts = [seeds[at : at + _SEEDS_IN_A_PROCESS] for at in range(0, len(seeds), _SEEDS_IN_A_PROCESS)]
     with (
         ThreadPoolExecutor(arguments.processes) as threads,

@@ -24,12 +24,19 @@ def _mask(draw, shape):
 
 def attention(draw):
     """The operands are whole numbers up to 4, so only the softmax's weights are ever rounded."""
-    batch, shared, group = draw.shape(draw.choice([0, 1, 1, 2]), 4), draw.size(4), draw.choice([1, 1, 2, 3, 8])
+    batch, shared, group = (
+        draw.shape(draw.choice([0, 1, 1, 2]), 4),
+        draw.size(4),
+        draw.choice([1, 1, 2, 3, 8]),
+    )
     width = draw.choice([draw.size(40 if draw.is_emulated else 300), 16, 64])
     value_width = width if draw.chance(0.7) else draw.size(2 * width)
     work = draw.work(4_000_000) // (max(width, 16) * shared * group) + 2
     queries = draw.size(7) if draw.chance(0.5) else draw.size(min(work, 200))
-    queries, keys = draw.nearby(queries), draw.nearby(draw.size(min(work // queries, 5000))) - draw.chance(0.01)
+    queries, keys = (
+        draw.nearby(queries),
+        draw.nearby(draw.size(min(work // queries, 5000))) - draw.chance(0.01),
+    )
     types = draw.choices(_FLOATS, k=3) if draw.chance(0.3) else [draw.choice(_FLOATS)] * 3
     shapes = (shared * group, queries, width), (shared, keys, width), (shared, keys, value_width)
     q, k, v = (draw.whole((*batch, *shape), dtype) for shape, dtype in zip(shapes, types, strict=True))

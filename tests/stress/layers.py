@@ -19,16 +19,27 @@ _ACTIVATIONS = [
 
 
 class Network:
-    """Its values are (batch, channels, *pixels) if it has convolutions, and else (batch, length, channels)."""
+    """Its values are (batch, channels, *pixels) with convolutions, and else (batch, length, channels)."""
 
     def __init__(self, draw):
         self.draw, self.dtype = draw, draw.choice([np.float32] * 4 + [np.float64])
         self.rank, self.is_transposed = draw.choice([0, 0, 1, 1, 2, 2]), draw.chance(0.3)
         self.names, self.lines, self.widths = {"np": np, "jd": jd, "erf": erf}, [], {"x0": self.width()}
-        self.peers, self.sides = ["x0"], [draw.size(12 if draw.is_emulated else 40) for _ in range(self.rank or 1)]
+        self.peers, self.sides = (
+            ["x0"],
+            [draw.size(12 if draw.is_emulated else 40) for _ in range(self.rank or 1)],
+        )
         own = [self.conv, self.conv, self.conv, self.padded_conv, self.upward, self.pool, self.resize]
         own = own if self.rank else [self.dense, self.dense, self.gated, self.attention, self.attention]
-        shared = [self.affine, self.affine, self.activation, self.activation, self.join, self.rearrange, self.norm]
+        shared = [
+            self.affine,
+            self.affine,
+            self.activation,
+            self.activation,
+            self.join,
+            self.rearrange,
+            self.norm,
+        ]
         for _ in range(draw.randint(2, 4 if draw.is_emulated else 9)):
             x = self.peers[-1] if draw.chance(0.85) else draw.choice(self.peers)
             draw.choice(own + shared)(x, self.widths[x])
@@ -119,8 +130,13 @@ class Network:
 
     def conv(self, x, width):
         (shape, groups), stride, gap = self._filter(width), *self.draw.choices([1, 1, 1, 2], k=2)
-        w, bias = self.weights(*shape, terms=np.prod(shape[1:])), self.draw.choice([None, self.weights(shape[0])])
-        options = f"stride={stride}, padding={shape[-1] // 2 * gap}, dilation={gap}, groups={groups}, bias={bias}"
+        w, bias = (
+            self.weights(*shape, terms=np.prod(shape[1:])),
+            self.draw.choice([None, self.weights(shape[0])]),
+        )
+        options = (
+            f"stride={stride}, padding={shape[-1] // 2 * gap}, dilation={gap}, groups={groups}, bias={bias}"
+        )
         self.add(f"jd.conv({x}, {w}, {options}, isa=isa)", shape[0], stride == 1)
 
     def padded_conv(self, x, width):
@@ -133,7 +149,9 @@ class Network:
         outputs, taps = self.width(), self.draw.choice([2, 3, 4])
         w = self.weights(width, outputs, *[taps] * self.rank, terms=width)
         stride = self.draw.choice([1, 2]) if "stride=2" in "".join(self.lines[-2:]) or self.rank == 1 else 1
-        self.add(f"jd.conv_transpose({x}, {w}, stride={stride}, padding={taps // 4}, isa=isa)", outputs, False)
+        self.add(
+            f"jd.conv_transpose({x}, {w}, stride={stride}, padding={taps // 4}, isa=isa)", outputs, False
+        )
 
     def pool(self, x, width):
         name, stride = self.draw.choice(["max", "avg"]), self.draw.choice([1, 2])
@@ -163,7 +181,11 @@ class Network:
             self.lines.append(f"{name} = {projected}.reshape(*{x}.shape[:2], {heads}, -1).swapaxes(1, 2)")
         places = f"np.arange({x}.shape[1], like={x})"
         scores = draw.choice([f"q @ k.swapaxes(2, 3) / {size}", "np.einsum('bhid,bhjd->bhij', q * 0.125, k)"])
-        masks = ["{}", f"np.where({places}[:, None] >= {places}, {{}}, -np.inf)", f"{{}} + {x}[:, None, None, :, 0]"]
+        masks = [
+            "{}",
+            f"np.where({places}[:, None] >= {places}, {{}}, -np.inf)",
+            f"{{}} + {x}[:, None, None, :, 0]",
+        ]
         self.lines.append(f"s = {draw.choice(masks).format(scores)}")
         forms = [
             "jd.softmax(s, isa=isa) @ v",

@@ -64,7 +64,9 @@ def pool(draw):
     kernel = [draw.size(((300, 40, 9) if is_wide else (80, 14, 5))[rank - 1]) for _ in range(rank)]
     dilation = [draw.choice([1, 1, 1, 2, 3]) if is_max else 1 for _ in kernel]
     is_uneven = draw.chance(0.3)
-    padding = [(draw.randrange(taps), draw.randrange(taps)) if is_uneven else (taps // 2,) * 2 for taps in kernel]
+    padding = [
+        (draw.randrange(taps), draw.randrange(taps)) if is_uneven else (taps // 2,) * 2 for taps in kernel
+    ]
     padding = [(0, 0)] * rank if draw.chance(0.4) else padding
     batch, channels, *sides = draw.free_shape(rank + 2, draw.work(50_000) // (1 + 3 * is_wide))
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilation, strict=True)]
@@ -85,7 +87,10 @@ def resize(draw):
     rank, channels_last, is_linear = draw.choice([1, 2, 2, 3]), draw.chance(0.5), draw.chance(0.5)
     shape = [max(side, 1) for side in draw.shape(rank + 2, draw.work(10_000))]
     sides = shape[1:-1] if channels_last else shape[2:]
-    size = [draw.choice([side, 2 * side, draw.size(5 * side // rank), draw.randint(1, 2 * side)]) for side in sides]
+    size = [
+        draw.choice([side, 2 * side, draw.size(5 * side // rank), draw.randint(1, 2 * side)])
+        for side in sides
+    ]
     shape[0] = draw.nearby(shape[0])
     options = {"size": size, "channels_last": channels_last} | _result(draw, FLOATS)
     options |= {"mode": "linear", "align_corners": draw.chance(0.5)} if is_linear else {}

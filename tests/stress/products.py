@@ -70,7 +70,7 @@ def _matmul_shapes(draw, constants):
     elif form < 0.6 and not draw.is_emulated:  # threads share K
         batch, m, n = draw.shape(len(batch[:1]), 3), draw.size(40), draw.size(draw.choice([40, 40, 600]))
         k = draw.size(600_000 // (m + n), 130_000 // (m + n))
-    is_fixed = constants and "b" in constants or max(k, n) <= 12
+    is_fixed = (constants and "b" in constants) or max(k, n) <= 12
     m, k, n = draw.nearby(m), *((k, n) if is_fixed else map(draw.nearby, (k, n)))
     a_shape = (k,) if draw.chance(0.05) else (*draw.broadcastable(batch), m, k)
     b_shape = (k,) if draw.chance(0.05) else (*draw.broadcastable(batch), k, n)
@@ -88,7 +88,9 @@ def matmul(draw):
 def wide_matmul(draw):
     """Integers of any bits, whose sums wrap around, and complex numbers."""
     types, constants = [draw.choice(WIDE)] * 2, _constants(draw)
-    types[draw.randrange(2)] = draw.choice([*WIDE, *BYTES, np.float32, np.float64]) if draw.chance(0.4) else types[0]
+    types[draw.randrange(2)] = (
+        draw.choice([*WIDE, *BYTES, np.float32, np.float64]) if draw.chance(0.4) else types[0]
+    )
     common, (*shapes, shape) = np.result_type(*types), _matmul_shapes(draw, constants)
     values = draw.bits if common.kind == "i" else draw.whole
     operands = {name: values(*each) for name, *each in zip("ab", shapes, types, strict=True)}
@@ -96,7 +98,9 @@ def wide_matmul(draw):
     sides = [values(draw.broadcastable(shape), common.type) for step in steps if step != "relu"]
     options = {"post_ops": steps, "post_args": sides}
     options |= {"bias": values(draw.broadcastable(shape), common.type)} if draw.chance(0.3) else {}
-    return Case(jd.matmul, operands, options, Tolerance(), None if constants is None else jd.Matmul, constants)
+    return Case(
+        jd.matmul, operands, options, Tolerance(), None if constants is None else jd.Matmul, constants
+    )
 
 
 def _csr(draw, rows, columns, entries):

@@ -75,7 +75,11 @@ def try_seed(seed, levels, is_emulated=False, effort=0, names=tuple(KINDS), coun
                     count(name, "new values")
                     case.check_again(draw)
                 new_kernels = -kernels + (kernels := jd.cache_info().misses)
-                effort -= 1 + draw.bytes_placed / _BYTES_FOR_A_CASE + bool(number) * new_kernels * _CASES_FOR_A_KERNEL
+                effort -= (
+                    1
+                    + draw.bytes_placed / _BYTES_FOR_A_CASE
+                    + bool(number) * new_kernels * _CASES_FOR_A_KERNEL
+                )
                 effort, draw.bytes_placed = effort - refills / _REFILLS_FOR_A_CASE, 0
                 if effort < 0:
                     break

@@ -78,7 +78,9 @@ def _total(
         x = choose(where, x, astype(initial, x.dtype) if is_extreme else x.dtype.type(name == "multiply"))
     # Counting in 32 bits fills twice as many lanes.
     counts = x.dtype.kind == "b" and name == "add" and dtype is None and x.size < 2**31
-    result = _reduced(partial(builder().reduce, op), x, axes, np.dtype(np.int32) if counts else wanted, keepdims)
+    result = _reduced(
+        partial(builder().reduce, op), x, axes, np.dtype(np.int32) if counts else wanted, keepdims
+    )
     result = astype(result, wanted) if counts else result
     return result if initial is None else getattr(np, name)(result, astype(initial, wanted))
 
