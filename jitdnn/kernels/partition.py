@@ -5,10 +5,6 @@ from collections.abc import Callable, Sequence
 Box = tuple[range, ...]
 Cost = Callable[[Sequence[int]], float]  # cycles for one thread to do a box with these sides
 
-# On a busy Xeon, lines that several cores hold keep dropping out of their L2. Products whose weights are
-# shared like that measured 10 to 45% slower than those with weights of their own.
-SHARED_WEIGHTS_COST = 1.1
-
 HAND_OVER_CYCLES = 2500  # posting a share and hearing back: a few cache lines that cross between cores
 _PIECE_CYCLES = 200_000  # a share is cut further, so that others can steal from it, down to this
 _MOST_PIECES = 8

@@ -144,7 +144,7 @@ class SuppressKernel:
 
 @dataclass(frozen=True)
 class CombineKernel:
-    """Its buffers are the base, the places, the values and the result. Floats are only added or multiplied."""
+    """Its buffers are the base, the places, the values and the result. Floats only add or multiply."""
 
     level: Level
     op: str  # "add", "mul", "max" or "min"

@@ -1,11 +1,17 @@
-"""What a kernel may assume about the machine."""
+"""What a kernel may assume about the machine, and the one cost function that every planner reads."""
 
 from typing import NamedTuple
 
+from ..isa.dot import DotUnit, TileUnit
 from ..isa.levels import Level
+from .core import Core, unknown
 
 CACHE_LINE = 64
 PAGE = 4096
+TILE_CYCLES = 12  # to start a register tile, and to leave its loop
+
+_BESIDE_WORK = 0.6  # of L2's bandwidth, that a loop gets while it also multiplies
+_LOAD_PREFERENCE = 0.08  # among tiles that keep the multipliers busy, the one with fewer loads wins
 
 
 class Target(NamedTuple):
@@ -14,6 +20,43 @@ class Target(NamedTuple):
     l2: int
     scratch: int  # bytes that each thread may use, aligned to a page
     l3: int = 8 << 20  # shared
+    core: Core = unknown(32 << 10)
+
+    @property
+    def rows_in_a_set(self) -> int:
+        """Rows that are a page apart compete for one set of L1. A tile may have so many."""
+        return min(self.core.l1_ways, 8)
+
+    def cycles(
+        self,
+        operations: float = 0,
+        loads: float = 0,
+        stores: float = 0,
+        l2_bytes: float = 0,
+        far_bytes: float = 0,
+    ) -> float:
+        """For a loop with so many vector instructions, which brings so many bytes from L2 and from beyond.
+
+        They all overlap, so the slowest decides. Half of the far bytes are taken to come from memory,
+        since other work may have pushed them out of L3, and so is all that L3 has no room for.
+        """
+        core, vector = self.core, self.level.vector_bytes
+        from_l3 = min(far_bytes, self.l3 / 2) / 2
+        return max(
+            operations * max(vector / core.multiply_bytes, 0.5),
+            loads * max(vector / core.load_bytes, 0.5),
+            stores * max(vector / core.store_bytes, 1),
+            l2_bytes / (_BESIDE_WORK * core.l2_bytes),
+            from_l3 / core.l3_bytes + (far_bytes - from_l3) / core.memory_bytes,
+        )
+
+    def step_cycles(self, unit: DotUnit, rows: float, vectors: int, l2_bytes: float = 0) -> float:
+        """For one step of a whole tile."""
+        if isinstance(unit, TileUnit):
+            return max(unit.cycles(rows, vectors), self.cycles(l2_bytes=l2_bytes))
+        busiest = self.cycles(unit.operations(rows, vectors), unit.loads(rows, vectors), 0, l2_bytes)
+        waiting = unit.latency * self.core.latency
+        return max(busiest, waiting) + _LOAD_PREFERENCE * self.cycles(loads=unit.traffic(rows, vectors))
 
 
 def ceil_div(value: int, divisor: int) -> int:

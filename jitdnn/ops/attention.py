@@ -105,7 +105,7 @@ class AttentionOp(Op):
         (queries, width), (keys, value_width) = inputs[0].shape[-2:], inputs[2].shape[-2:]
         layouts, multiplied = [*inputs, out], self._multiplied(inputs)
         problem = AttentionProblem(
-            context.level,
+            context.target,
             self._axes(layouts),
             [Strides(each.type, *each.strides_as((1, 1, *each.shape))[-2:]) for each in layouts],
             queries,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from .._late import forward_public_names
 from ..isa.levels import AMX, AMX_FP16, LEVELS, REFERENCE, Level, level_named
+from ..kernels.core import identify, unknown
 from ..kernels.target import Target
 from ..runtime import cpuid, mxcsr
 from ..runtime.cache import once
@@ -17,6 +18,8 @@ from ..runtime.memory import SCRATCH_BYTES
 from ..runtime.threads import default_threads
 
 forward_public_names(__name__)
+
+_ANY_CORE = unknown(48 << 10)
 
 
 class UnsupportedIsaError(RuntimeError):
@@ -48,6 +51,9 @@ class Machine:
         self._has_half_tiles = not self._obstacle(AMX) and AMX_FP16.features <= processor.features
         self._warned = self.ceiling is REFERENCE
         caches = processor.caches
+        self.core = identify(
+            processor.vendor, processor.family, processor.name, processor.features, caches.l1
+        )
         l2 = min(max(caches.l2, 256 << 10), SCRATCH_BYTES // 2)  # larger ones are shared between cores
         self._room = min(max(caches.l1, 16 << 10), 64 << 10), l2, SCRATCH_BYTES, caches.l3
 
@@ -84,7 +90,8 @@ class Machine:
         return mxcsr.default() if self.levels else nullcontext()
 
     def target(self, level: Level) -> Target:
-        return Target(level, *self._room)
+        """A level that this CPU lacks is planned for one that might have it."""
+        return Target(level, *self._room, self.core if self.generates(level) else _ANY_CORE)
 
 
 def _callers_level() -> int:

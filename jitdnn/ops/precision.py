@@ -114,7 +114,7 @@ class Precision(NamedTuple):
             yield Verdict(HalfFma(level, F16, F16, sums), objections)
         if is_bf16:
             objections = _level_objections(level, AVX512_BF16) + self._operand_objections(a, b, BF16, size)
-            yield Verdict(Bf16Dot(level, BF16, BF16, sums), objections)
+            yield Verdict(Bf16Dot(level, BF16, BF16, sums), objections + _slow_dot_objections(level))
         yield Verdict(widening_unit(level, b, sums), [])
 
     def _operand_objections(self, a: Type, b: Type, narrow: Type, size: Size) -> list[str]:
@@ -137,11 +137,22 @@ def _wide_verdicts(level: Level, a: Type, b: Type, sums: Type, size: Size) -> It
 
 
 def _halves_objections(size: Size) -> list[str]:
-    if "AMD" in machine().processor.name:
+    if machine().core.int32_cost < 2:
         return ["vpmulld is a single operation on this CPU"]
     if size.m < _ROWS_WORTH_SPLITTING or min(size.k, size.n) < _SIDE_WORTH_SPLITTING:
         return ["the product is too small to pay for splitting its operands"]
     return []
+
+
+def _slow_dot_objections(level: Level) -> list[str]:
+    """Whoever names its level, on a CPU that has a higher one, wants the instruction."""
+    here = machine()
+    if here.core.bf16_cost <= 2 or not here.generates(AVX512_BF16):
+        return []
+    reason = "it is slower than the float32 FMA on this CPU"
+    if here.best is AVX512_BF16:
+        return [reason]
+    return [] if level is AVX512_BF16 else [f'{reason}: isa="avx512_bf16" would use it']
 
 
 def _packing_objections(size: Size) -> list[str]:

@@ -47,6 +47,8 @@ class Processor:
     caches: Caches = Caches()
     withheld: dict[str, str] = field(default_factory=dict)  # features that it has but may not use, and why
     obstacle: str | None = None  # why no generated code runs at all
+    vendor: str = ""
+    family: int = 0
 
 
 def detect(wants_tiles: bool) -> Processor:
@@ -98,7 +100,15 @@ def describe(cpuid: Cpuid, xgetbv: Callable[[], int], request_tiles: Callable[[]
         withheld |= {name: refusal for name in listed if name.startswith("amx")}
     brand = b"".join(struct.pack("<4I", *ask(_EXTENDED + leaf)) for leaf in (2, 3, 4))
     name = brand.strip(b"\0 ").decode("ascii", "replace") or "x86-64"
-    return Processor(name, frozenset(listed - withheld.keys() - {"osxsave"}), _caches(ask), withheld)
+    features = frozenset(listed - withheld.keys() - {"osxsave"})
+    return Processor(name, features, _caches(ask), withheld, None, *_maker(ask))
+
+
+def _maker(cpuid: Cpuid) -> tuple[str, int]:
+    """The vendor, and its number for the family."""
+    (_, ebx, ecx, edx), signature = cpuid(0, 0), cpuid(1, 0)[_EAX]
+    vendor = struct.pack("<3I", ebx, edx, ecx).decode("ascii", "replace")
+    return vendor, (signature >> 8 & 15) + (signature >> 20 & 255)
 
 
 def _caches(cpuid: Cpuid) -> Caches:

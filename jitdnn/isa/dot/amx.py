@@ -27,7 +27,6 @@ _CYCLES_PER_ROW = 1.15  # one in theory; the clock also drops a little
 
 class Amx(TileUnit):
     name = "tiles"
-    latency = 16
 
     @property
     def instruction(self) -> str:

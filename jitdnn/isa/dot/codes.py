@@ -21,7 +21,7 @@ class CodeDot(DotUnit):
     name = "bytes"
     instruction = "vpmaddubsw"
     per_lane = 4
-    latency = 1
+    latency = 0.25
     temporaries = 1
 
     def operations(self, rows: float, vectors: int) -> float:

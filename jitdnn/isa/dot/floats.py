@@ -41,7 +41,7 @@ class Bf16Dot(DotUnit):
     name = "dot"
     instruction = "vdpbf16ps"
     per_lane = 2
-    latency = 6
+    latency = 1.5
 
     def accumulate(self, vec: Vectors, total: Vec, a: Vec | Mem, b: Vec) -> None:
         vec.asm.vdpbf16ps(total, b, a)

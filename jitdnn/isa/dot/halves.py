@@ -29,7 +29,7 @@ class HalvesDot(PairedUnit):
     name = "halves"
     instruction = "vpdpwssd"
     per_lane = 2
-    latency = 8
+    latency = 2
     rearranges_a = True
 
     def max_rows(self, vectors: int) -> int:

@@ -42,7 +42,7 @@ class WordDot(DotUnit):
     name = "words"
     instruction = "vpmaddwd"
     per_lane = 2
-    latency = 1  # only the addition waits for the step before
+    latency = 0.25  # only the addition waits for the step before
     temporaries = 1
 
     def operations(self, rows: float, vectors: int) -> float:
@@ -74,7 +74,7 @@ class WordVnni(WordDot):
 
     name = "wordvnni"
     instruction = "vpdpwssd"
-    latency = 4
+    latency = 1
     temporaries = 0
 
     def operations(self, rows: float, vectors: int) -> float:
@@ -88,7 +88,7 @@ class IntegerDot(DotUnit):
     """One product to each lane, cut to the lane's 32 or 64 bits. A narrower B is widened as it is loaded."""
 
     name = "mul"
-    latency = 1
+    latency = 0.25
     temporaries = 1
 
     @property

@@ -52,11 +52,11 @@ class ComplexFma(PairedUnit):
     def operations(self, rows: float, vectors: int) -> float:
         return 2 * rows * (vectors + (self.fold > 1))
 
-    def cycles(self, rows: float, vectors: int) -> float:
-        return max(super().cycles(rows, vectors), rows + vectors / 2)
+    def loads(self, rows: float, vectors: int) -> float:
+        return 2 * rows + vectors
 
-    def load_cycles(self, rows: float, vectors: int) -> float:
-        return super().load_cycles(2 * rows, _B_LOAD_WEIGHT * vectors)
+    def traffic(self, rows: float, vectors: int) -> float:
+        return super().traffic(rows, _B_LOAD_WEIGHT * vectors)
 
     def load_a(self, vec: Vectors, source: Mem, count: int | Count, once: bool, index: int = 0) -> Sums:
         if self.fold > 1:
@@ -80,7 +80,7 @@ class LongDot(PairedUnit):
 
     name = "long"
     instruction = "vpmuludq"
-    latency = 1
+    latency = 0.25
     temporaries = 1
 
     def operations(self, rows: float, vectors: int) -> float:

@@ -38,7 +38,7 @@ class DotUnit(ABC):
 
     name: ClassVar[str]
     per_lane: ClassVar[int] = 1  # products that one instruction adds to a lane
-    latency: ClassVar[int] = 4  # cycles between two steps on the same sums
+    latency: ClassVar[float] = 1  # between two steps on the same sums, in latencies of an FMA
     temporaries: ClassVar[int] = 0  # vector registers that `accumulate` needs
     run: ClassVar[int] = 0  # if the sums are kept narrow, the most steps before they must be set aside
     rearranges_a: ClassVar[bool] = False  # so that it reads only what `stage_a` has written
@@ -84,13 +84,13 @@ class DotUnit(ABC):
         """The vector instructions in one step of a whole tile, loads aside."""
         return rows * vectors
 
-    def cycles(self, rows: float, vectors: int) -> float:
-        """For one step of a whole tile, on a core with two multiply units and two vector loads a cycle."""
-        return max(self.operations(rows, vectors) / 2, (rows + vectors) / 2, self.latency)
+    def loads(self, rows: float, vectors: int) -> float:
+        """In that step."""
+        return rows + vectors
 
-    def load_cycles(self, rows: float, vectors: int) -> float:
-        """Added to that step, so that among tiles that keep the multipliers busy, fewer loads win."""
-        return 0.04 * (rows + 1.3 * vectors)
+    def traffic(self, rows: float, vectors: int) -> float:
+        """The loads again, with more weight on B's, which come from further away."""
+        return self.loads(rows, 0) + 1.3 * vectors
 
     # Operands
 
@@ -174,6 +174,10 @@ class TileUnit(DotUnit):
     @property
     def depth(self) -> int:
         return self.a_bytes // self.a_type.size
+
+    @abstractmethod
+    def cycles(self, rows: float, vectors: int) -> float:
+        """For one step of a whole tile, which the vector ports have no part in."""
 
     @abstractmethod
     def in_vectors(self) -> DotUnit:

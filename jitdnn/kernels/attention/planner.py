@@ -15,7 +15,7 @@ from ..epilogue import Matrix, Strides
 from ..nest import Axis, own_word, task_record
 from ..partition import Box, partition
 from ..spec import KernelSpec, Launch, Shares
-from ..target import ceil_div
+from ..target import Target, ceil_div
 from .common import MASK, OUT, PIECES, Attention, AttentionSpec, AttentionTask, Edges, K, Q, V
 from .few import FewQueriesKernel
 from .many import MOST_COPIED_BYTES, ManyQueriesKernel
@@ -23,7 +23,7 @@ from .paired import PairedKernel
 from .pieces import MERGE, PiecesKernel, least_piece, piece_count, row_bytes
 
 _BLOCK = 96  # keys: whole tiles and whole vectors, whose scores stay in L1
-_BYTES_PER_CYCLE = 8
+_BUSY = 0.75  # of the time, in which a block multiplies
 _WIDEST_COPIED = 2048  # bytes of a row. Wider ones fill whole pages where they lie
 _MANY_HEADS = 32  # enough for the threads of most machines. Fewer are cut into twice as many pieces in all
 _BY_QUERY = Q, MASK, OUT  # the buffers that have a row for each query
@@ -32,7 +32,7 @@ Planned = tuple[list[Launch], list[str]]  # with notes for `explain`
 
 
 class AttentionProblem(NamedTuple):
-    level: Level
+    target: Target
     axes: Sequence[Axis]  # the last is of the query heads that share their keys
     matrices: Sequence[Strides]  # for each buffer
     queries: int
@@ -43,6 +43,10 @@ class AttentionProblem(NamedTuple):
     has_lengths: bool
     is_causal: bool
     edges: Edges
+
+    @property
+    def level(self) -> Level:
+        return self.target.level
 
     @property
     def heads(self) -> int:
@@ -63,7 +67,9 @@ class AttentionProblem(NamedTuple):
     def cycles(self, rows: int, streamed_bytes: int = 0) -> float:
         """For so many rows of one head, with the bytes of each element that memory must deliver."""
         elements = max(self.keys, 1) * (self.width + self.value_width + 16)
-        return elements * (rows / self.lanes / 1.5 + streamed_bytes / _BYTES_PER_CYCLE)
+        return self.target.cycles(elements * rows / self.lanes / _BUSY) + self.target.cycles(
+            far_bytes=elements * streamed_bytes
+        )
 
 
 class _Tasks:

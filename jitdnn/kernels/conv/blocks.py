@@ -23,7 +23,6 @@ HEIGHT, WIDTH = AXES[2:]
 
 PACKING_CYCLES_PER_BYTE = 0.3  # most of it is the first touch of new pages
 _RESIDENT_SHARE = 0.5  # of L2
-_FAR_BYTES_PER_CYCLE = 8  # from L3 or memory
 _OVERLAP_LOSS = 0.25  # of the shorter of multiplying and fetching, which the longer does not hide
 
 
@@ -136,7 +135,7 @@ class BlockCutter(ABC):
         """The cycles of products whose weights are fetched meanwhile, unless they stay in L2."""
         if weight_bytes <= _RESIDENT_SHARE * self.target.l2:
             return multiplying
-        fetching = blocks * weight_bytes / _FAR_BYTES_PER_CYCLE
+        fetching = blocks * self.target.cycles(far_bytes=weight_bytes)
         return max(multiplying, fetching) + _OVERLAP_LOSS * min(multiplying, fetching)
 
     def call_cycles(self) -> float:

@@ -41,7 +41,7 @@ _MOST_OUTPUTS = 4  # of a group
 _SUMS = 8  # registers, which hide the latency of two multipliers
 _UNROLL = 4
 _WINDOW_SHARE = 1 / 8  # of L2
-_LOAD_CYCLES = 1.2  # of a vector that lies across two cache lines
+_SPLIT_LOADS = 2.4  # what a vector costs that lies across two cache lines
 _LINE_CYCLES = 8  # to start on a row of the filter
 _ELEMENT_CYCLES = 3  # to copy or store a pixel by itself
 
@@ -169,7 +169,10 @@ class _PlanarCutter(BlockCutter):
 
     def cycles(self, sides: Sequence[int]) -> float:
         problem, w, pixels = self.problem, self.problem.w, self.tile[WIDTH]
-        step_cycles = max(self.unit.cycles(w.outputs, self.vectors), self.vectors * _LOAD_CYCLES)
+        step_cycles = max(
+            self.target.step_cycles(self.unit, w.outputs, self.vectors),
+            self.target.cycles(loads=self.vectors * _SPLIT_LOADS),
+        )
         products = w.inputs * w.tap_count * (step_cycles + _LINE_CYCLES / w.taps[2])
         alone = sum(
             count * (image.strides[2] != image.type.size)

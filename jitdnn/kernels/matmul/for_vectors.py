@@ -12,17 +12,13 @@ from ..epilogue import Strides
 from ..pack import Packing
 from ..stage import transposes
 from ..summation import MOST_PLAIN_TERMS
-from ..target import CACHE_LINE, PAGE, Target, ceil_div, even_block, round_up
+from ..target import CACHE_LINE, PAGE, TILE_CYCLES, Target, ceil_div, even_block, round_up
 from .problem import MANY_ROWS, MatmulProblem
 from .schedule import MatmulSchedule, Microkernel
 from .sizes import FAR_ROWS, NEAR_ROWS, RESIDENT_ROWS, rows_in_class
 
 _TALLEST = 12
 _MOST_PLAIN_BLOCKS = 1024  # of K, whose sums are added without compensation
-_L1_WAYS = 8
-_L2_BYTES_PER_CYCLE = 32
-_FAR_BYTES_PER_CYCLE = 12  # from L3 or memory
-_TILE_OVERHEAD = 12  # cycles
 # Rows of a large, unpacked B that are walked side by side: for a few rows of A, for one tile's, and for more
 _FEW_ROWS, _FEW_ROWS_STREAMS, _ONE_TILE_STREAMS, _MOST_STREAMS = 4, 8, 16, 32
 _LONGEST_FETCHED_ROW = PAGE // 2  # bytes. The hardware prefetcher follows longer ones by itself.
@@ -76,10 +72,10 @@ def why_staged(problem: MatmulProblem, unit: DotUnit) -> str | None:
     return rule(unit.level, "vector load").refusal(unit.depth, a.type.size, a.column_stride)
 
 
-def _tallest(problem: MatmulProblem, unit: DotUnit, vectors: int) -> int:
+def _tallest(problem: MatmulProblem, target: Target, unit: DotUnit, vectors: int) -> int:
     tallest = min(unit.max_rows(vectors), _TALLEST)
     if problem.a.row_stride % (PAGE // 2) == 0 and problem.a.type is unit.a_type and not unit.rearranges_a:
-        tallest = min(tallest, _L1_WAYS)  # the rows compete for the same sets of L1
+        tallest = min(tallest, target.rows_in_a_set)  # the rows compete for the same sets of L1
     # Any M from (MR - 1) * (MR - 2) up splits into tiles of MR and MR - 1.
     return min(tallest, 10 if problem.m > 32 else problem.m)
 
@@ -136,19 +132,18 @@ def _cycles(problem: MatmulProblem, target: Target, shape: _Candidate) -> float:
     """An estimate for one matrix of the batch."""
     unit, vectors, in_place = shape
     m, k, n, a, b = _nominal_rows(problem.m), problem.k, problem.n, problem.a, problem.b
-    height, steps = _tallest(problem, unit, vectors), ceil_div(k, unit.depth)
+    height, steps = _tallest(problem, target, unit, vectors), ceil_div(k, unit.depth)
     vector_bytes = unit.columns * unit.depth * unit.b_type.size
     b_bytes, width = k * n * unit.b_type.size, vectors * unit.columns
     row_tiles, passes = ceil_div(m, height), ceil_div(b_bytes, target.l2 // 2)
+    operation, store = target.cycles(operations=1), target.cycles(stores=1)
 
     def tile(rows: float, columns: int) -> float:
         across = ceil_div(columns, unit.columns)
-        step = unit.cycles(rows, across)
-        if b_bytes > target.l1 // 2:
-            step = max(step, across * vector_bytes / _L2_BYTES_PER_CYCLE)
+        step = target.step_cycles(unit, rows, across, across * vector_bytes * (b_bytes > target.l1 // 2))
         stores = ceil_div(columns, unit.lanes) if problem.out.rows_are_dense else columns
-        folding = 1.5 * (across + unit.fold.bit_length() - 2) if unit.fold > 1 else 0
-        return steps * (step + unit.load_cycles(rows, across)) + rows * (stores + folding) + _TILE_OVERHEAD
+        folding = 3 * (across + unit.fold.bit_length() - 2) if unit.fold > 1 else 0
+        return steps * step + rows * (stores * store + folding * operation) + TILE_CYCLES
 
     whole, edge = divmod(n, width)
     cycles = row_tiles * (whole * tile(m / row_tiles, width) + (tile(m / row_tiles, edge) if edge else 0))
@@ -160,12 +155,13 @@ def _cycles(problem: MatmulProblem, target: Target, shape: _Candidate) -> float:
             per_vector = 1.5 if b.rows_are_dense else 3 if b.columns_are_dense else unit.lanes * unit.per_lane
             per_vector *= 1 + (unit.group > 1)
         is_far = not problem.packing and b_bytes > target.l2 // 2  # a packed one is fetched ahead
-        cycles += steps * ceil_div(n, width) * vectors * per_vector + is_far * b_bytes / _FAR_BYTES_PER_CYCLE
+        cycles += steps * ceil_div(n, width) * vectors * per_vector * store
+        cycles += target.cycles(far_bytes=is_far * b_bytes)
     elif not problem.packing and b_bytes > target.l1 * 2 and row_tiles > 1:
         cycles *= 1.15  # scattered rows are not prefetched, and may share cache sets
     if why_staged(problem, unit):
         copying = row_tiles * _COLUMN_CYCLES if transposes(a) else m
-        cycles += k * (1.5 * m / unit.lanes if a.rows_are_dense else copying) * passes
+        cycles += k * (1.5 * m / unit.lanes if a.rows_are_dense else copying) * passes * store
     elif not a.rows_are_dense and m * k * a.type.size > target.l1:
         cycles += row_tiles * k * 3 * passes  # a line for every K value
     return cycles
@@ -269,7 +265,7 @@ def schedule(
         shape = _with_more_panels(problem, shape)
     widest, (unit, vectors, in_place) = unit.b_type.size, shape
     m, k, n, a, out = _nominal_rows(problem.m), problem.k, problem.n, problem.a, problem.out
-    heights, nr = _heights(m, _tallest(problem, unit, vectors)), vectors * unit.columns
+    heights, nr = _heights(m, _tallest(problem, target, unit, vectors)), vectors * unit.columns
     row_tiles, b_bytes = ceil_div(m, heights[0]), k * n * unit.b_type.size
     if keeps_order:
         kc, nc = _blocking_for_any_rows(problem, target, shape, widest)

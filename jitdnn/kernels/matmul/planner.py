@@ -13,15 +13,15 @@ from ...isa.types import Type
 from ..epilogue import Epilogue, Matrix
 from ..nest import own_word, task_record
 from ..pack import Packing
-from ..partition import HAND_OVER_CYCLES, SHARED_WEIGHTS_COST, Box, partition
+from ..partition import HAND_OVER_CYCLES, Box, partition
 from ..spec import Shares
-from ..target import CACHE_LINE, PAGE, Target, ceil_div, even_block, round_up
+from ..target import CACHE_LINE, PAGE, TILE_CYCLES, Target, ceil_div, even_block, round_up
 from . import for_tiles, for_vectors, sizes
 from .code import MatmulKernel, MatmulTask
 from .problem import MANY_ROWS, MatmulProblem
 from .schedule import MatmulSchedule, Microkernel
 
-_BYTES_PER_CYCLE = 24  # that reach a core from outside its own caches
+_EXPOSED = 0.5  # of the time that an operand takes to arrive, which the products do not hide
 _SHARED_LINE_CYCLES = 30  # where two threads' columns meet, they may write to the same cache line
 _NEW_STREAM_CYCLES = 100  # for each part of a row of B that comes from memory, before it is prefetched
 _ROWS_WORTH_PACKING_FOR = 512
@@ -186,10 +186,11 @@ def shares(problem: MatmulProblem, choice: Choice, target: Target, threads: int)
     if threads == 1 or choice.schedule.cycles * math.prod(sides[:-2]) * m * n < HAND_OVER_CYCLES:
         return [list(tasks(tuple(map(range, sides))))]
     height, b_bytes = ceil_div(m, row_tiles), k * unit.b_type.size
-    tile_cycles = ceil_div(k, unit.depth) * unit.cycles(height, micro.vectors) + height * micro.vectors + 10
-    a_cycles = height * k * matrices[0].type.size / _BYTES_PER_CYCLE
-    b_cycles = nr * b_bytes / _BYTES_PER_CYCLE * (2 if kernel.packs_b else 1)
-    sharing = SHARED_WEIGHTS_COST if not kernel.packs_b and n * b_bytes > target.l1 else 1
+    tile_cycles = ceil_div(k, unit.depth) * target.step_cycles(unit, height, micro.vectors)
+    tile_cycles += target.cycles(stores=height * micro.vectors) + TILE_CYCLES
+    a_cycles = _EXPOSED * target.cycles(far_bytes=height * k * matrices[0].type.size)
+    b_cycles = _EXPOSED * target.cycles(far_bytes=nr * b_bytes) * (2 if kernel.packs_b else 1)
+    sharing = target.core.sharing_cost if not kernel.packs_b and n * b_bytes > target.l1 else 1
     is_streamed = not packing and row_tiles == 1 and problem.b.rows_are_dense and n * b_bytes > target.l2
     starts = k * _NEW_STREAM_CYCLES if is_streamed else 0
 

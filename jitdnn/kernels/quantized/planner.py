@@ -22,7 +22,6 @@ from .product import QuantizedKernel
 _MOST_FEW_ROWS = 12  # for which decoding again for each tile costs less than a panel
 _DEEPEST_RECORD = 4096  # that is decoded as one block
 _MOST_ROWS = 256  # that share a decoded panel; more gain nothing
-_BYTES_PER_CYCLE = 6  # from memory, where a model's weights are
 _DECODING_ROWS = 4  # decoding costs about as much as this many rows' products
 
 
@@ -66,13 +65,13 @@ def cut(kernel: QuantizedKernel, m: int, target: Target, threads: int) -> tuple[
     """The tasks, and the cycles that one thread would take."""
     unit, height, width, n = kernel.unit, kernel.heights[0], kernel.width, kernel.n
     k, tile_bytes = kernel.records * kernel.form.depth, width // PANEL * kernel.panel_bytes
-    row_cycles = k / unit.depth * unit.cycles(height, width // unit.lanes) / height
+    row_cycles = k / unit.depth * target.step_cycles(unit, height, width // unit.lanes) / height
     is_paneled = isinstance(kernel, ByPanels)
     most_rows = _MOST_ROWS if is_paneled else target.l2 // 2 // kernel.row_strides[0]  # A stays in L2
 
     def cycles(box: Sequence[int]) -> float:
         rows = min(box[0] * height, m)
-        return box[1] * (tile_bytes / _BYTES_PER_CYCLE + (rows + _DECODING_ROWS) * row_cycles)
+        return box[1] * (tile_bytes / target.core.memory_bytes + (rows + _DECODING_ROWS) * row_cycles)
 
     def tasks(row_tiles: range, tiles: range) -> Iterator[list[int]]:
         rows = range(row_tiles.start * height, min(row_tiles.stop * height, m))

@@ -28,14 +28,8 @@ _WIDE_ROW, _ORDERLY_ROWS = 8 * CACHE_LINE, 16  # rows that wide are sorted only 
 _MOST_PANEL_ROWS = 1 << 16
 MOST_UNROLLED_INSTRUCTIONS = 1500  # which a cache of decoded instructions holds
 
-_LOAD = 0.5  # and an FMA
 _INSTRUCTION = 0.25
 _LOADS_PER_ENTRY = 1.5  # beside those of B: its value, and a share of its index
-_L2_LINE = 2.0  # fetching a cache line from L2
-_FAR_LINE = 8.0  # from beyond L2
-_GATHERED_LINE = 3.0  # likewise, but prefetched among the products, which hide much of its wait
-_PACKED_LINE = 4.0  # copied
-_WAITING_LINE = 4.0  # of sums, out to L2 and back
 _NARROW_ROW = 6.0  # extra, for a strip that takes just one line from each row of B or the result
 _SEGMENT = 4.0  # starting and ending one row's loop over its entries
 _UNSORTED_ROW = 20.0  # a mispredicted branch
@@ -152,15 +146,28 @@ def _cache_shares(target: Target) -> tuple[float, float]:
     return target.l1 * _L1_SHARE, target.l2 * _L2_SHARE
 
 
-def _issue_cycles(b_loads: float) -> float:
+class _LineCosts(NamedTuple):
+    l2: float  # to fetch a cache line from L2
+    far: float  # from beyond it
+    gathered: float  # likewise, but prefetched among the products, which hide much of its wait
+    copied: float  # through L2: a line of B that is packed, or one of sums that wait
+
+    @classmethod
+    def of(cls, target: Target) -> _LineCosts:
+        l2, far = target.cycles(l2_bytes=CACHE_LINE), target.cycles(far_bytes=CACHE_LINE)
+        return cls(l2, l2 + far, (l2 + far) / 2, 2 * l2)
+
+
+def _issue_cycles(target: Target, b_loads: float) -> float:
     """Of one entry in a loop, if nothing misses."""
-    return (b_loads + _LOADS_PER_ENTRY) * _LOAD
+    return target.cycles(loads=b_loads + _LOADS_PER_ENTRY)
 
 
 def _reading_a(problem: SparseProblem, entries: int, target: Target) -> float:
     """Every strip reads all of A, which stays in L2 only if it takes a quarter at most."""
     size = entries * (problem.sums.size + _INDEX_BYTES)
-    return size / CACHE_LINE * (_FAR_LINE if size > target.l2 / 4 else _L2_LINE)
+    line = _LineCosts.of(target)
+    return size / CACHE_LINE * (line.far if size > target.l2 / 4 else line.l2)
 
 
 def _segments(problem: SparseProblem, entries: int, depth: int) -> float:
@@ -177,25 +184,25 @@ def estimate(
     narrow = _NARROW_ROW if problem.n > blocking.width and lines == 1 else 0.0
     exceeds_l2 = (m + k) * problem.n * problem.sums.size > target.l2 * _L2_SHARE  # B and the result
 
-    row_of_b = _row_of_b(problem, blocking)
+    row_of_b, line = _row_of_b(problem, blocking), _LineCosts.of(target)
     block_bytes = (blocking.depth or k) * row_of_b.footprint
     l1_misses, l2_misses = (
         profile.miss_rate(k, cache / row_of_b.footprint) if block_bytes > cache * _OVERFLOW else 0.0
         for cache in _cache_shares(target)
     )
-    waiting = row_of_b.lines * (l1_misses * _L2_LINE + l2_misses * _GATHERED_LINE)
-    per_entry = _issue_cycles(row_of_b.loads) + waiting
-    per_row = (_SEGMENT if profile.is_prepared else _UNSORTED_ROW) + lines * _L2_LINE + narrow
+    waiting = row_of_b.lines * (l1_misses * line.l2 + l2_misses * line.gathered)
+    per_entry = _issue_cycles(target, row_of_b.loads) + waiting
+    per_row = (_SEGMENT if profile.is_prepared else _UNSORTED_ROW) + lines * line.l2 + narrow
     products = entries * per_entry + _reading_a(problem, entries, target) + m * per_row
 
     packing = 0.0
     if blocking.depth:
         is_fetched_late = exceeds_l2 and not blocking.splits(k)  # blocks are prefetched
-        per_line = _PACKED_LINE + (_FAR_LINE if is_fetched_late else 0.0)
+        per_line = line.copied + (line.far if is_fetched_late else 0.0)
         copied = min(lines, blocking.pitch / 16)  # a row of under 16 bytes costs only part of a line
         packing = k * (copied * per_line + narrow)
     if blocking.splits(k) and m:
-        moving_sums = _segments(problem, entries, blocking.depth) * (_SEGMENT + lines * _WAITING_LINE)
+        moving_sums = _segments(problem, entries, blocking.depth) * (_SEGMENT + lines * line.copied)
         packing_again = (ceil_div(m, blocking.panel) - 1) * packing  # for each further panel
         products += moving_sums + packing_again
 
@@ -230,8 +237,8 @@ def unrolled(
         instructions = b_loads + fmas + clears_and_stores + broadcasts
         copies = 2 if problem.n % blocking.width else 1  # a narrower last strip has code of its own
         if instructions * copies <= MOST_UNROLLED_INSTRUCTIONS:
-            in_loops = entries * _issue_cycles(vectors) + problem.m * _SEGMENT
-            written_out = max(max(b_loads + entries, fmas) * _LOAD, instructions * _INSTRUCTION)
+            in_loops = entries * _issue_cycles(target, vectors) + problem.m * _SEGMENT
+            written_out = max(target.cycles(fmas, b_loads + entries), instructions * _INSTRUCTION)
             looped = estimate(problem, profile, target, blocking)
             choices.append(replace(looped, products=looped.products - in_loops + written_out))
     return min(choices, key=lambda choice: choice.cycles(problem), default=None)
@@ -245,7 +252,7 @@ def fits_by_columns(target: Target, sums: Type, m: int, entries: int, pitch: int
 
 def by_columns(problem: SparseProblem, entries: int, target: Target, threads: int) -> SparseSchedule:
     """Threads can only share out the strips. The order of the additions is always that of the entries."""
-    m, k, level = problem.m, problem.k, target.level
+    m, k, level, line = problem.m, problem.k, target.level, _LineCosts.of(target)
     choices = []
     for width in _widths(problem, target, below_a_vector=True):
         pitch = SparseBlocking(level, problem.sums, width, 0, 0).pitch
@@ -258,8 +265,8 @@ def by_columns(problem: SparseProblem, entries: int, target: Target, threads: in
                 PatternProfile(entries).miss_rate(m, cache / pitch) for cache in _cache_shares(target)
             )
             moved = 2 * _lines(pitch)  # each entry loads a row of sums and stores it
-            per_entry = _SCATTERED_ENTRY + moved * (1 + l1_misses * _L2_LINE + l2_misses * _FAR_LINE)
-            b_and_result = (m + k) * _lines(pitch) * _PACKED_LINE
+            per_entry = _SCATTERED_ENTRY + moved * (1 + l1_misses * line.l2 + l2_misses * line.far)
+            b_and_result = (m + k) * _lines(pitch) * line.copied
             choices.append(
                 SparseSchedule(blocking, entries * per_entry + k * _UNSORTED_ROW + b_and_result, 0.0)
             )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ....isa.lanewise import LaneUnit, holds
 from ...partition import Box
 from ...spec import Launch
-from ...target import CACHE_LINE, PAGE, Target, ceil_div
+from ...target import CACHE_LINE, PAGE, TILE_CYCLES, Target, ceil_div
 from ..blocks import AnyLength, BlockCutter, ConvBlock, even_parts, scaled
 from ..direct import schedule as direct
 from ..implementation import Declined, Implementation, Notes, Request
@@ -24,13 +24,9 @@ _LARGEST_CHUNK, _TALLEST_TILE = 49, 8
 _WIDEST_FAR_PATCH = 16  # the pixels of a wider one push each other out of L1 as they arrive
 _MOST_FETCHING_OUTPUTS = 8  # of a tile that waits for memory, since each of its pixels is a stream
 _SPARE_REGISTERS = 2  # for the epilogue
-_LOAD_CYCLES = 1.0  # for an input, with its pointer and its trip from L2
-_EVICTION_CYCLES = 2  # for a line that the rest of its patch pushes out of L1
-_WEIGHT_CYCLES = 0.4
+_INPUT_LOADS, _WEIGHT_LOADS = 2, 0.8  # an input comes through a pointer, and from L2
 _POINTER_CYCLES = 0.7  # to write one
-_STORE_CYCLES, _RAGGED_STORE_CYCLES = 1.5, 4
-_TILE_OVERHEAD = 12  # cycles
-_STAGING_CYCLES = 6  # for a vector, in or out
+_STORES, _RAGGED_STORES, _STAGING_STORES = 1.5, 4, 6  # what a vector costs, in plain stores
 _SPLIT_PIXEL_CYCLES = 100  # where threads share a pixel's channels, each prefetches lines that the other owns
 _WEIGHT_SHARE = 0.5  # of L1, for a block's weights; of L2, if a second pass over the image would cost more
 _FEW_ROWS = 8  # of tiles for a thread, of which one more is too much
@@ -94,6 +90,7 @@ def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> 
     chunks += [(taps, across.taps) for taps in _divisors(down.taps, _LARGEST_CHUNK // across.taps)[1:]]
     is_far = is_far_off(problem, target) and not _stages_x(problem)
     most = _MOST_FETCHING_OUTPUTS if _waits_for_memory(problem, target) else registers + 1 - _SPARE_REGISTERS
+    operation, load, store = target.cycles(operations=1), target.cycles(loads=1), target.cycles(stores=1)
     for rows, columns in chunks:
         count = problem.w.tap_count // (rows * columns)
         for height in _even_sizes(down.outputs, _TALLEST_TILE):
@@ -106,14 +103,16 @@ def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> 
                 if is_far and width > 1 and _patch(across, width, columns) > _WIDEST_FAR_PATCH:
                     continue
                 operations = products * (1 + unit.temporaries) + patch * (widening + permutes)
-                chunk = operations / 2 + patch * _LOAD_CYCLES + rows * columns * _WEIGHT_CYCLES
+                chunk = (
+                    operations * operation + (patch * _INPUT_LOADS + rows * columns * _WEIGHT_LOADS) * load
+                )
                 whole = (down.outputs // height * (across.outputs // width)) / (
                     ceil_div(down.outputs, height) * ceil_div(across.outputs, width)
                 )
-                stores = outputs * (whole * _STORE_CYCLES + (1 - whole) * _RAGGED_STORE_CYCLES)
-                pointing = (count * patch * _POINTER_CYCLES + _TILE_OVERHEAD) / vectors
-                cycles = packing.rounds * count * chunk + stores + pointing + _TILE_OVERHEAD
-                cycles += _evictions(problem, target, height, width) * _EVICTION_CYCLES
+                stores = outputs * (whole * _STORES + (1 - whole) * _RAGGED_STORES) * store
+                pointing = (count * patch * _POINTER_CYCLES + TILE_CYCLES) / vectors
+                cycles = packing.rounds * count * chunk + stores + pointing + TILE_CYCLES
+                cycles += target.cycles(l2_bytes=_evictions(problem, target, height, width) * CACHE_LINE)
                 yield _DepthwiseShape(cycles, (1, height, width), (1, rows, columns))
 
 
@@ -164,7 +163,7 @@ class _DepthwiseCutter(BlockCutter):
     def cycles(self, sides: Sequence[int]) -> float:
         *box, vectors = sides
         pixels = math.prod(self.tile)
-        tile = self.shape.cycles + pixels * self.stagings * _STAGING_CYCLES
+        tile = self.shape.cycles + self.target.cycles(stores=pixels * self.stagings * _STAGING_STORES)
         is_split = vectors < self.sides[-1] and not self.stagings
         return math.prod(box) * (vectors * tile + is_split * pixels * _SPLIT_PIXEL_CYCLES)
 

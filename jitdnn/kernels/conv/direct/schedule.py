@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ....isa.dot import widening_unit
-from ...partition import SHARED_WEIGHTS_COST
 from ...spec import Launch
 from ...target import CACHE_LINE, Target, ceil_div, round_up
 from ..blocks import AXES, HEIGHT, WIDTH, AnyLength, BlockCutter, ConvBlock, scaled
@@ -28,7 +27,6 @@ _FEWEST_TILES = 8  # in a block, to spread the cost of fetching the weights
 _MOST_TILES_IN_A_SEQUENCE = 32  # in a block, whose whole window a short one clears
 _LONGEST_SHORT_SUM = 128  # steps; after more, the wait for the result's lines no longer counts
 _MOST_COLUMNS = 512  # of a block whose sums are staged
-_BYTES_PER_CYCLE = 16  # of a block's input
 _MOST_OFFSETS = 64  # of a block's window along the width, whose overlaps with the image are worked out
 
 
@@ -104,10 +102,12 @@ class _DirectCutter(BlockCutter):
             math.prod(box) * tiles * self.tile_cycles, weight_bytes, self.block_count(box)
         )
         if box != self.sides[1:-1] and weight_bytes > self.target.l1:
-            products *= SHARED_WEIGHTS_COST
+            products *= self.target.core.sharing_cost
         pixels = math.prod(axis.span(n) for axis, n in zip(self.axes, self._outputs(box), strict=True))
         pixels = min(pixels, math.prod(self._outputs(box)) * problem.w.tap_count)
-        reading = pixels * problem.w.inputs * problem.x.type.size / _BYTES_PER_CYCLE
+        reading = 2 * self.target.cycles(
+            l2_bytes=pixels * problem.w.inputs * problem.x.type.size
+        )  # in and out
         return groups * (products + reading * ceil_div(tiles, self.most_channel_tiles))
 
     def largest_block(self, tiles: Sequence[int]) -> list[int]:

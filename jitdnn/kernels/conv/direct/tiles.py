@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ....isa.lanewise import holds
 from ...summation import MOST_PLAIN_TERMS
-from ...target import CACHE_LINE, PAGE, Target, ceil_div, even_block, round_up
+from ...target import CACHE_LINE, PAGE, TILE_CYCLES, Target, ceil_div, even_block, round_up
 from ..blocks import AXES, HEIGHT, WIDTH
 from ..problem import ConvProblem
 from ..staging import pitch
@@ -19,12 +19,11 @@ from .borders import AxisTiling, BorderClass, tiling
 from .weights import DirectPacking
 
 _TALLEST = 14
-_L1_WAYS = 7  # that a tile's pixels may take
-_L2_BYTES_PER_CYCLE = 28
-_COPIED_BYTES_PER_CYCLE = 6
-_SPLIT_LOAD_CYCLES = 2
+_MOST_IN_A_SET = 7  # of a tile's pixels, so that even an L1 of 8 ways has one left for the weights
+_COPY_COST = 5  # of staging a byte, in reads of it from L2
+_SPLIT_LOAD_COST = 4  # of one that crosses cache lines, in plain loads
 _ROW_CYCLES = 2  # beside its stores: each pixel of the result starts on another line
-_TILE_OVERHEAD, _TAP_OVERHEAD = 12, 3  # cycles
+_TAP_CYCLES = 3
 _RAGGED_COST = 1.02  # of a narrower last tile: twice the code, and uneven shares for threads
 _CROSSWISE_COST = 1.05  # of a tile whose pixels are far apart
 _WEIGHTS_SHARE = 3 / 8  # of L2, for the weights that one tile reads
@@ -100,7 +99,7 @@ class DirectShape:
     @property
     def is_crowded(self) -> bool:
         apart = self.problem.x.all_strides[self.row_axis] * self.tiling.axis.stride
-        return apart % (PAGE // 2) == 0 and self.height > _L1_WAYS
+        return apart % (PAGE // 2) == 0 and self.height > _MOST_IN_A_SET
 
     def why_staged(self, reads_padding: bool | None = None) -> str | None:
         x, unit = self.problem.x, self.packing.unit
@@ -135,21 +134,21 @@ class DirectShape:
         rows = self.height if packing.is_for_tiles else self.tiling.axis.outputs / self.tiling.count
 
         def tile(vectors: int) -> float:
-            step = unit.cycles(rows, vectors)
-            if vectors * packing.panel_bytes(w) > target.l1 // 2:
-                step = max(step, vectors * packing.panel.panel_bytes(unit.depth) / _L2_BYTES_PER_CYCLE)
+            leaves_l1 = vectors * packing.panel_bytes(w) > target.l1 // 2
+            from_l2 = leaves_l1 * vectors * packing.panel.panel_bytes(unit.depth)
+            step = target.step_cycles(unit, rows, vectors, from_l2)
             if packing.joined > 1 and unit.fold > 1:  # rows start anywhere, so wide loads cross cache lines
-                step = max(step, rows * _SPLIT_LOAD_CYCLES * unit.depth * unit.a_type.size / CACHE_LINE)
-            step += unit.load_cycles(rows, vectors)
-            stores = rows * (vectors * unit.fold + _ROW_CYCLES)
-            return taps * (steps * step + _TAP_OVERHEAD) + stores + _TILE_OVERHEAD
+                crossing = rows * unit.depth * unit.a_type.size / CACHE_LINE
+                step = max(step, target.cycles(loads=crossing * _SPLIT_LOAD_COST))
+            stores = rows * (target.cycles(stores=vectors * unit.fold) + _ROW_CYCLES)
+            return taps * (steps * step + _TAP_CYCLES) + stores + TILE_CYCLES
 
         whole, edge = divmod(ceil_div(w.outputs, unit.columns), self.vectors)
         cycles = (whole * tile(self.vectors) + (tile(edge) if edge else 0)) / rows
         x = self.problem.x
         if self.is_crowded and x.channels_are_dense and x.type is unit.a_type:  # or it is staged anyway
             pixels = math.prod(min(axis.stride, axis.taps) for axis in self.problem.axes)
-            cycles += pixels * w.inputs * x.type.size / _COPIED_BYTES_PER_CYCLE
+            cycles += _COPY_COST * target.cycles(l2_bytes=pixels * w.inputs * x.type.size)
         return cycles * (_RAGGED_COST if edge else 1) * (_CROSSWISE_COST if self.row_axis != WIDTH else 1)
 
 
@@ -164,7 +163,7 @@ def _shapes(problem: ConvProblem, packing: DirectPacking) -> Iterator[DirectShap
             tallest = min(unit.max_rows(vectors), _TALLEST)
             yield (shape := DirectShape(problem, packing, row_axis, tiling(axis, tallest), vectors))
             if shape.is_crowded:
-                yield replace(shape, tiling=tiling(axis, _L1_WAYS))
+                yield replace(shape, tiling=tiling(axis, _MOST_IN_A_SET))
 
 
 def choose(problem: ConvProblem, packing: DirectPacking, target: Target) -> DirectShape:

@@ -36,7 +36,7 @@ _MOST_PIECES = 16
 _PIECE_GAIN = 40  # a piece's products take so many times as long as finishing it
 _FEWEST_CHANNELS = 16  # for Winograd's method, unless it is asked for
 _TALLEST = 12
-_STAGING_CYCLES, _TRANSFORM_CYCLES, _TOTAL_CYCLES, _FINISH_CYCLES = 5, 4, 2, 8  # for a vector
+_STAGING_COST, _TRANSFORM_COST, _TOTAL_COST, _FINISH_COST = 10, 8, 4, 16  # of a vector, in operations
 
 
 class GradientSchedule:
@@ -128,15 +128,16 @@ class GradientSchedule:
         )
         staged = w.groups * (ceil_div(w.inputs, lanes) * across + ceil_div(w.outputs, lanes) * down)
         moving = (
-            math.prod(self.tile) * _STAGING_CYCLES
-            + (self.kind is WinogradGradient) * POSITIONS * _TRANSFORM_CYCLES
+            math.prod(self.tile) * _STAGING_COST
+            + (self.kind is WinogradGradient) * POSITIONS * _TRANSFORM_COST
         )
-        each_total = tiles / 2 + math.prod(self.blocks) * _TOTAL_CYCLES + _FINISH_CYCLES
-        return self._total_vectors * each_total + tiles * staged * moving
+        each_total = tiles + math.prod(self.blocks) * _TOTAL_COST + _FINISH_COST
+        return self.target.cycles(self._total_vectors * each_total + tiles * staged * moving)
 
     def pieces(self, most: int) -> list[tuple[range, ...]]:
         """Boxes of pixels, made of whole blocks. A power of two of them suits most machines."""
-        worth = self.cycles / (_PIECE_GAIN * self._total_vectors * _FINISH_CYCLES + 20 * HAND_OVER_CYCLES)
+        finishing = self.target.cycles(self._total_vectors * _FINISH_COST)
+        worth = self.cycles / (_PIECE_GAIN * finishing + 20 * HAND_OVER_CYCLES)
         needed = _MOST_PIECES // (self.problem.w.groups * math.prod(self._boxes))
         count, sides = 1 << max(1, min(most, needed, int(worth))).bit_length() - 1, []
         for axis, side, blocks in zip(self.axes, self.block, self.blocks, strict=True):

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from ....isa.dot import DotUnit, widening_unit
 from ...spec import Launch
 from ...summation import MOST_PLAIN_TERMS
-from ...target import CACHE_LINE, Target, ceil_div, even_block
+from ...target import CACHE_LINE, TILE_CYCLES, Target, ceil_div, even_block
 from ..blocks import BlockCutter, ConvBlock, even_parts, scaled
 from ..direct.schedule import estimate
 from ..implementation import Declined, Implementation, Notes, Request
@@ -25,9 +25,7 @@ from .weights import WinogradPacking
 
 _FEWEST_CHANNELS = 16
 _WIDEST_SUMS = 4  # bytes. The transforms round, which those who ask for wider sums do not want
-_INPUT_CYCLES = 6  # to transform one vector at one position, with its trip through L2
-_OUTPUT_CYCLES = 5
-_TILE_OVERHEAD = 10  # cycles
+_INPUT_COST, _OUTPUT_COST = 12, 10  # in operations: one vector at one position, with its trip through L2
 _BLOCK_SHARE = 0.25  # of L2, for a block's tiles; twice that if the weights only pass through
 _FEWEST_TILES, _MOST_TILES = 32, 64  # in a block, to spread the cost of its weights
 _MOST_COLUMNS = 1024  # in a block
@@ -39,16 +37,14 @@ def _tallest(unit: DotUnit, vectors: int) -> int:
     return min(unit.max_rows(vectors), _TALLEST)
 
 
-def _step_cycles(unit: DotUnit, rows: float, vectors: int) -> float:
-    return unit.cycles(rows, vectors) + unit.load_cycles(rows, vectors)
-
-
 def _packing(problem: ConvProblem, target: Target, tile: int) -> WinogradPacking:
     unit = widening_unit(target.level, problem.sums, problem.sums)
 
     def cycles(vectors: int) -> float:
         rows = _tallest(unit, vectors)
-        return ceil_div(problem.w.outputs, vectors * unit.lanes) * _step_cycles(unit, rows, vectors) / rows
+        return (
+            ceil_div(problem.w.outputs, vectors * unit.lanes) * target.step_cycles(unit, rows, vectors) / rows
+        )
 
     # The weights come from L2, so each must serve at least as many rows as there are vectors.
     widths = [vectors for vectors in range(1, _TALLEST) if unit.max_rows(vectors) >= vectors]
@@ -91,12 +87,12 @@ class _WinogradCutter(BlockCutter):
         blocks, tiles = self.block_count(box), math.prod(box)
         row_tiles = blocks * math.ceil(tiles / blocks / self.tallest)
         rows = tiles / row_tiles
-        steps = depth * _step_cycles(packing.unit, rows, packing.vectors)
-        tile = steps + rows * packing.vectors + _TILE_OVERHEAD
+        steps = depth * self.target.step_cycles(packing.unit, rows, packing.vectors)
+        tile = steps + self.target.cycles(stores=rows * packing.vectors) + TILE_CYCLES
         weight_bytes = packing.positions * panels * depth * packing.step
         products = self.overlapped(packing.positions * panels * row_tiles * tile, weight_bytes, blocks)
         inputs = ceil_div(depth, packing.unit.lanes) * ceil_div(panels, self.most_channel_tiles)
-        transforms = inputs * _INPUT_CYCLES + panels * packing.vectors * _OUTPUT_CYCLES
+        transforms = self.target.cycles(inputs * _INPUT_COST + panels * packing.vectors * _OUTPUT_COST)
         return groups * (products + tiles * packing.positions * transforms)
 
     def channels(self, tiles: range) -> tuple[range, range, int]:
