@@ -14,7 +14,6 @@ from ..isa.vector import Vectors
 from .expr.emit import emit
 from .expr.legalise import operations
 from .expr.node import Expr, read
-from .nest import Cursors
 
 SUMS = "sums"  # the key of the read that stands for them. Array number i has the key i.
 
@@ -108,7 +107,7 @@ class Epilogue(NamedTuple):
         return is_short and len(self.arrays) <= 4
 
     def finish_registers(
-        self, vec: Vectors, rows: Sequence[Sequence[Vec]], columns: int | Count, at: Cursors
+        self, vec: Vectors, rows: Sequence[Sequence[Vec]], columns: int | Count, at: Sequence[Gpr | Mem]
     ) -> None:
         """A light epilogue is written out for every row. Others go through memory, to be written once."""
         asm = vec.asm
@@ -139,7 +138,13 @@ class Epilogue(NamedTuple):
             self.finish_memory(vec, asm.pointer(spilled), pitch, len(rows), columns, at)
 
     def finish_memory(
-        self, vec: Vectors, source: Gpr, pitch: int, rows: int | Mem, columns: int | Count, at: Cursors
+        self,
+        vec: Vectors,
+        source: Gpr,
+        pitch: int,
+        rows: int | Mem,
+        columns: int | Count,
+        at: Sequence[Gpr | Mem],
     ) -> None:
         """It moves `source` past the sums."""
         asm = vec.asm

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._late import forward_public_names
 from ..isa.levels import Level
 from ..isa.types import Type
-from ..kernels.matmul import pieces, planner
+from ..kernels.matmul import for_stacks, pieces, planner
 from ..kernels.matmul.problem import MatmulProblem
 from ..kernels.nest import Axis
 from ..kernels.pack import Packing
@@ -122,6 +122,8 @@ class MatmulOp(ProductOp):
     ) -> Lowering:
         level, names = context.level, [*self.names(len(inputs)), OUT]
         given = self._problem([*inputs, out], packing)
+        if stacked := self._as_a_stack(given.simplified(), names, context):
+            return stacked
         way = self._way(given, context, is_mirrored=False)
         is_plain = given.a.rows_are_dense and given.b.rows_are_dense and given.out.rows_are_dense
         if not (packing or self.zero_point or (is_plain and given.n > _FEW_COLUMNS)):
@@ -135,6 +137,25 @@ class MatmulOp(ProductOp):
         shares = planner.shares(way.problem, way.choice, target, context.threads)
         launch = Launch(way.choice.kernel, shares, names, way.choice.schedule.cycles * math.prod(out.shape))
         return Lowering([launch], lambda: self._describe(way, level))
+
+    def _as_a_stack(self, problem: MatmulProblem, names: list[str], context: Context) -> Lowering | None:
+        if self.sums or context.sizes_vary or not for_stacks.is_a_stack(problem):
+            return None
+        dispatch = context.level, problem.a.type, problem.b.type, Size(*problem[:3])
+        unit = remembered(self.precision.unit, *dispatch)
+        if not (choice := remembered(for_stacks.choose, *for_stacks.class_of(problem, context.target), unit)):
+            return None
+
+        def notes() -> Iterator[str]:
+            yield f"problem: {problem.products} times {problem.m}x{problem.k}:{problem.k}x{problem.n}"
+            yield f"unit: {unit}"
+            yield from for_stacks.describe(choice)
+            if self.fused:
+                yield f"fused: {self.fused}"
+            yield from self.precision.passed_over(*dispatch)
+
+        shares = for_stacks.shares(problem, choice, context.threads)
+        return Lowering([Launch(choice.kernel, shares, names, problem.products * choice.cycles)], notes)
 
     def _in_pieces(self, whole: _Way, cuts: list[range], names: list[str], context: Context) -> Lowering:
         problem, sums, target = whole.problem, whole.choice.kernel.micro.unit.sum_type, context.target

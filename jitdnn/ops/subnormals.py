@@ -13,6 +13,6 @@ def subnormal_notes(name: str, values: Array) -> Iterator[str]:
         count = np.count_nonzero((flushed(values) != values) & (values == values))
     if count:
         yield (
-            f"{name}: holds {count} subnormal{'s' * int(count > 1)}, which can make Intel CPUs many times slower: "
-            "ftz=True takes them for zeros"
+            f"{name}: holds {count} subnormal{'s' * int(count > 1)}, "
+            "which can make Intel CPUs many times slower: ftz=True takes them for zeros"
         )

@@ -3,7 +3,7 @@
 from ..levels import Level
 from ..types import S16, Type
 from .amx import Amx
-from .floats import Bf16Dot, Fma, HalfFma
+from .floats import Bf16Dot, FittedFma, Fma, HalfFma
 from .halves import HalvesDot
 from .integers import IntegerDot, Vnni, WordDot, WordVnni
 from .paired import ComplexFma, LongDot
@@ -14,6 +14,7 @@ __all__ = [
     "Bf16Dot",
     "ComplexFma",
     "DotUnit",
+    "FittedFma",
     "Fma",
     "HalfFma",
     "HalvesDot",

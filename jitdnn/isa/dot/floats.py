@@ -35,6 +35,26 @@ class Fma(DotUnit):
         vec.accumulate(total, b, a)
 
 
+class FittedFma(Fma):
+    """Multiplies a row's last columns in the narrowest register that holds them.
+
+    A core that takes 512 bits in two halves is done with 256 in half the time.
+    """
+
+    def load_b(self, vec: Vectors, source: Mem, count: int | Count, index: int = 0) -> Vec:
+        assert isinstance(count, int)
+        size = count * self.sum_type.size
+        if vec.evex or size.bit_count() == 1 or self.b_type is not self.sum_type:
+            return super().load_b(vec, source, count).sized(size)
+        weights = vec.new().sized(size)  # one masked load, where `load_elements` would join pieces
+        vec.asm.vmovups(weights, vec.asm.constant(b"\xff" * size + bytes(weights.size - size)))
+        vec.asm.vmaskmovps(weights, weights, source)
+        return weights
+
+    def accumulate(self, vec: Vectors, total: Vec, a: Vec | Mem, b: Vec) -> None:
+        vec.accumulate(total.sized(b.size), b, a.sized(b.size) if isinstance(a, Vec) else a)
+
+
 class Bf16Dot(DotUnit):
     """Two bfloat16 products to each float32 lane. Subnormals count as zero."""
 

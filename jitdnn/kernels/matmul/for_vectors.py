@@ -235,7 +235,7 @@ def _blocking(
 
 
 def _with_more_panels(problem: MatmulProblem, shape: _Candidate) -> _Candidate:
-    """Where parts of K may not be walked side by side, panels are the streams, if one tile has all the rows."""
+    """Where parts of K may not be the streams, panels are, as long as one tile has all the rows."""
     assert problem.packing
     per_panel = problem.packing.panel // shape.unit.columns
     panels = range(1, min(ceil_div(problem.n, problem.packing.panel), _MOST_PANEL_STREAMS) + 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from ...isa.dot import DotUnit
@@ -32,6 +33,11 @@ class MatmulProblem(_Fields, DenseBuffers):
     @property
     def a(self) -> Strides:
         return self.matrices[0]
+
+    @property
+    def products(self) -> int:
+        """How many the batch has."""
+        return math.prod(axis.length for axis in self.batch)
 
     @property
     def row_strides(self) -> tuple[int, ...]:
