@@ -58,6 +58,12 @@ def store(vec: Vectors, target: Mem, value: Vec, stored: Type, count: int | Coun
         store_elements(vec.asm, target, narrow(vec, value, stored), stored.size, count, stride)
 
 
+def store_flushed(vec: Vectors, target: Mem, value: Vec, count: int | Count, stride: Number) -> None:
+    """As bfloat16, in one instruction of AVX512_BF16, which takes a subnormal for zero."""
+    vec.asm.vcvtneps2bf16(words := value.sized(vec.bytes // 2), value)
+    store_elements(vec.asm, target, words, BF16.size, count, stride)
+
+
 def _lanes_between(stored: Type, wanted: Type) -> Type:
     """int32 would round twice on its way through float32 to bfloat16."""
     if wanted is S64 or wanted.part:

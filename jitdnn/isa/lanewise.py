@@ -14,7 +14,7 @@ from . import convert
 from .access import load_bytes
 from .levels import Level
 from .operands import Mem, Vec
-from .types import S8, S16, S32, U8, Type
+from .types import BF16, S8, S16, S32, U8, Type
 from .vector import Vectors
 
 _DWORD = 4
@@ -24,26 +24,44 @@ def holds(stored: Type, value: int) -> bool:
     return stored.limits is None or stored.limits[0] <= value <= stored.limits[1]
 
 
+def has_vnni(level: Level) -> bool:
+    return ("avx512_vnni" if level.evex else "avx_vnni") in level.features
+
+
 @dataclass(frozen=True)
 class LaneUnit:
     level: Level
     sum_type: Type
     per_lane: int
     instruction: str
+    joined: int = 1  # neighbouring pixels that `shift_in` has put side by side in each lane
 
     @classmethod
     def of(cls, level: Level, sums: Type, x: Type, w: Type, zero_point: int, depth: int) -> LaneUnit:
         """The fastest for sums over runs of `depth` neighbouring elements of type `x`."""
         if not sums.integer:
             return cls(level, sums, 1, "vfmadd231pd" if sums.size == 8 else "vfmadd231ps")
-        has_vnni = ("avx512_vnni" if level.evex else "avx_vnni") in level.features
-        if has_vnni and depth % 4 == 0 and (x, w, zero_point) == (U8, S8, 0):
+        if has_vnni(level) and depth % 4 == 0 and (x, w, zero_point) == (U8, S8, 0):
             return cls(level, sums, 4, "vpdpbusd")
         if abs(zero_point) > 2**14:  # the difference might not fit in 16 bits
             return cls(level, sums, 1, "vpmulld")
         return cls(
-            level, sums, 2 if x.size == 1 and depth % 2 == 0 else 1, "vpdpwssd" if has_vnni else "vpmaddwd"
+            level, sums, 2 if x.size == 1 and depth % 2 == 0 else 1, "vpdpwssd" if has_vnni(level) else "vpmaddwd"
         )
+
+    @classmethod
+    def for_bfloat16(cls, level: Level, sums: Type) -> LaneUnit:
+        """Each value is paired with a zero. Unlike the FMA, it needs no shift to the top of its lane."""
+        return cls(level, sums, 1, "vdpbf16ps")
+
+    @classmethod
+    def for_runs_of_bytes(cls, level: Level) -> LaneUnit:
+        """One instruction takes four taps of a row of the filter. The weights must be int8."""
+        return cls(level, S32, 1, "vpdpbusd", _DWORD)
+
+    @property
+    def flushes(self) -> bool:
+        return self.instruction == "vdpbf16ps"
 
     @property
     def lanes(self) -> int:
@@ -56,14 +74,20 @@ class LaneUnit:
 
     def weight_type(self, stored: Type) -> Type:
         """As it lies in a lane. A lone 16-bit weight has a zero beside it."""
+        if self.flushes:
+            return BF16
         if not self.sum_type.integer or self.instruction == "vpmulld":
             return self.sum_type
-        return stored if self.per_lane == 4 else S16
+        return stored if self.instruction == "vpdpbusd" else S16
 
     def load(self, vec: Vectors, source: Mem, stored: Type, count: int, zero_point: int) -> Vec:
         """`count` neighbouring inputs, less the zero point, `per_lane` to a lane."""
         asm, value = vec.asm, vec.new()
-        if self.per_lane == 1:
+        if self.flushes:
+            if count < vec.lanes:
+                load_bytes(asm, value, source, 2 * count)
+            asm.vpmovzxwd(value, source if count == vec.lanes else value.sized(vec.bytes // 2))
+        elif self.per_lane == 1:
             convert.load(vec, value, source, stored, count, stored.size)
             if zero_point:
                 vec.of(S32).sub(value, value, zero_point)
@@ -77,6 +101,17 @@ class LaneUnit:
             asm.emit("vpmovsxbw" if stored is S8 else "vpmovzxbw", words, raw)
             if zero_point:
                 asm.vpsubw(words, words, asm.constant(struct.pack("<h", zero_point) * (words.size // 2)))
+        return value
+
+    def shift_in(self, vec: Vectors, run: Vec | None, source: Mem, stored: Type, count: int) -> Vec:
+        """Makes a pixel the low byte of each lane, after those of the `run`. int8 is raised by 128."""
+        convert.load(vec, value := vec.new(), source, U8, count, U8.size)
+        if stored is S8:
+            vec.bitwise("xor", value, value, vec.bits(0x80))
+        if run:
+            vec.shift_left(run, run, 8)
+            vec.bitwise("or", value, value, run)
+            vec.asm.release(run)
         return value
 
     def accumulate(self, vec: Vectors, total: Vec, x: Vec, weights: Vec) -> None:

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 from ..isa import convert
 from ..isa.access import Count, most
 from ..isa.operands import Gpr, Mem, Number, Vec
-from ..isa.types import Type
+from ..isa.types import BF16, Type
 from ..isa.vector import Vectors
 from .expr.emit import emit
 from .expr.legalise import operations
@@ -85,6 +85,7 @@ class Epilogue(NamedTuple):
     expr: Expr | None  # None leaves the sums as they are
     arrays: tuple[Matrix, ...]
     out: Matrix
+    sums_are_flushed: bool = False  # by the instruction that made them, so none is subnormal
 
     @classmethod
     def of(cls, expr: Expr | None, matrices: Iterable[Matrix | Strides]) -> Epilogue:
@@ -189,6 +190,9 @@ class Epilogue(NamedTuple):
             )
 
         def store(value: Vec) -> None:
+            if self.sums_are_flushed and self.out.type is BF16 and not self.expr:
+                convert.store_flushed(vec, address(-1), value, count, self.out.column_stride)
+                return
             lanes = vec.of(self.expr.type) if self.expr else vec
             convert.store(lanes, address(-1), value, self.out.type, count, self.out.column_stride)
 

@@ -270,4 +270,5 @@ class VectorTile(Tile):
             self._vec.asm.vmovups(place, total)
 
     def finish(self, epilogue: Epilogue, rows: int | Mem, columns: int | Count, at: Cursors) -> None:
+        epilogue = epilogue._replace(sums_are_flushed=self.unit.flushes)
         epilogue.finish_registers(self._vec, self.hand_over(), columns, at)

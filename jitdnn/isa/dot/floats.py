@@ -62,6 +62,7 @@ class Bf16Dot(DotUnit):
     instruction = "vdpbf16ps"
     per_lane = 2
     latency = 1.5
+    flushes = True
 
     def accumulate(self, vec: Vectors, total: Vec, a: Vec | Mem, b: Vec) -> None:
         vec.asm.vdpbf16ps(total, b, a)

@@ -41,6 +41,7 @@ class DotUnit(ABC):
     latency: ClassVar[float] = 1  # between two steps on the same sums, in latencies of an FMA
     temporaries: ClassVar[int] = 0  # vector registers that `accumulate` needs
     run: ClassVar[int] = 0  # if the sums are kept narrow, the most steps before they must be set aside
+    flushes: ClassVar[bool] = False  # it never leaves a subnormal sum
     rearranges_a: ClassVar[bool] = False  # so that it reads only what `stage_a` has written
 
     def __str__(self) -> str:

@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 from ...isa.assembler import Assembler
 from ...isa.levels import Level
-from ...isa.operands import Gpr, Mem, Vec
+from ...isa.operands import Gpr, Label, Mem, Vec
 from ...isa.types import Type
 from ...isa.vector import Vectors
 from ..expr.node import Expr
@@ -184,6 +184,16 @@ class PatchLoops:
             with asm.scope():
                 yield TilePosition(at[:4], at[4:], *lefts[1:])
 
+    def jump_if_at_border(self, place: TilePosition, label: Label) -> None:
+        """If any of the tile's inputs is outside the window. Without sign, below 0 is beyond it too."""
+        asm, layout, limits = self.asm, self.layout, ConvTask.INPUTS.words(self.nest)[1:]
+        for axis, size, first, limit in zip(layout.axes, layout.tile, place.patch[1:], limits, strict=True):
+            with asm.scope():
+                asm.jump_if(coordinate := asm.gpr(first), "ae", limit, label)
+                if axis.span(size) > 1:
+                    asm.advance(coordinate, axis.span(size) - 1)
+                    asm.jump_if(coordinate, "ae", limit, label)
+
     def point(self, table: Mem, patch: Cursors, rows: Sequence[int], columns: Sequence[int]) -> None:
         """Writes the table of a patch, row by row. `rows` and `columns` count from its first input."""
         asm, (_, down, across) = self.asm, self.x.strides
@@ -239,20 +249,26 @@ class PatchLoops:
             each_count(self.asm, left, self.layout.outputs, width, partial(emit, place._replace(results=at)))
             self.asm.add(cursor, stride)
 
-    def prefetch_input(self, pixel: Gpr, channel: Gpr, to_the_right: int, channel_step: int) -> None:
-        """Asks for a part of the next tile's row. The patch has so many pixels `to_the_right` of this one.
+    def inputs_ahead(self, channel: Gpr, first: Mem | int = 0) -> Gpr | None:
+        """What to add to a pixel's pointer for `prefetch_input`, if that pays. `channel` started at `first`.
 
-        Tiles read a vector of every pixel in turn, which a hardware prefetcher cannot follow. So these
+        Tiles read a vector of every pixel in turn, which a hardware prefetcher cannot follow. So the
         requests go through the same bytes in the order of memory.
         """
-        layout, across = self.layout, self.layout.axes[2]
-        fresh = layout.tile[2] * across.stride  # pixels
-        reads_them_all = across.dilation == 1 and across.stride <= across.taps
-        if layout.prefetches and not layout.window and reads_them_all and to_the_right < fresh:
-            with self.asm.scope():
-                self.asm.imul(done := self.asm.gpr(), channel, fresh)
-                beyond = (to_the_right + 1) * self.x.strides[2] + (fresh - 1 - to_the_right) * channel_step
-                self.asm.prefetcht1(pixel + done + beyond)
+        asm, layout, across = self.asm, self.layout, self.layout.axes[2]
+        if not layout.prefetches or layout.window or across.dilation > 1 or across.stride > across.taps:
+            return None
+        asm.sub(ahead := asm.gpr(channel), first)
+        asm.imul(ahead, ahead, layout.tile[2] * across.stride)
+        asm.advance(ahead, first)
+        return ahead
+
+    def prefetch_input(self, at: Mem, to_the_right: int, channel_step: int) -> None:
+        """Asks for a part of the next tile's row. The patch has so many pixels `to_the_right` of this one."""
+        fresh = self.layout.tile[2] * self.layout.axes[2].stride  # pixels
+        if to_the_right < fresh:
+            beyond = (to_the_right + 1) * self.x.strides[2] + (fresh - 1 - to_the_right) * channel_step
+            self.asm.prefetcht1(at + beyond)
 
     def finish(
         self, compute: Callable[[], Sequence[Sequence[Vec]]], height: int, count: int, place: TilePosition

@@ -29,6 +29,7 @@ def nominal(problem: ConvProblem) -> ConvProblem | None:
     if (
         any(each != Extent() for each in others)
         or not 1 < axis.taps <= _TAPS_PER_OUTPUT * axis.outputs
+        or axis.span(axis.outputs) > 2 * (axis.inputs + axis.span(1))  # mostly padding, which is best skipped
         or (problem.batch > 1 and axis.outputs < _FEWEST_IN_A_BATCH)
         or not (problem.x.channels_are_dense and problem.out.channels_are_dense)
     ):

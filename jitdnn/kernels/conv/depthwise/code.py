@@ -6,27 +6,39 @@
           for each pixel of the chunk's patch
             load it once, and add its products to all the outputs that read it
 
-A small filter is one chunk. A large one is cut into equal chunks that share one body of code. A weight
-is loaded at its first use and stays in its register until its last, so the budget is the tile's sums,
-the weights alive at once, one input, and a permutation. Lanes never mix, so a NaN stays in its group,
-and every sum takes its taps in order, whatever the tile.
+A small filter is one chunk. A large one is cut into equal chunks that share one body of code. A weight is
+loaded at its first use and stays in its register until its last, so the budget is the tile's sums, the
+weights alive at once, one input, and a permutation. Bytes are shifted into each lane as a row goes by, so
+that one instruction takes four taps. Lanes never mix, so a NaN stays in its group, and every sum takes its
+taps in order, whatever the tile.
 """
 
 import itertools
 import math
+import struct
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ....isa.assembler import Assembler
 from ....isa.lanewise import Permutations
 from ....isa.operands import Gpr, Mem, Vec
 from ....isa.program import Program
+from ....isa.types import S8
 from ...nest import repeat
 from ...summation import MOST_PLAIN_TERMS
+from ...target import ceil_div
 from ..patches import POINTER, PatchLayout, PatchLoops, TilePosition
 from ..problem import Extent
 from ..sums import RunningTotals, is_long
 from .weights import DepthwisePacking
+
+_MOST_CONSTANT_BYTES = 8 << 10  # of tables. A filter that needs more has products enough to hide writing them
+
+
+class _Channel(NamedTuple):
+    at: Gpr  # is added to a table's entry
+    first: Mem  # what that was at the block's first channel
 
 
 def readers(axis: Extent, outputs: int, taps: int) -> dict[int, list[tuple[int, int]]]:
@@ -49,10 +61,10 @@ class DepthwiseKernel:
         kind = "depthwise" if packing.inputs == 1 else f"groups_of_{packing.inputs}"
         asm = Assembler(unit.level, f"conv_{unit.level.name}_{kind}_{unit.sum_type.name}_{height}x{width}")
         loops = PatchLoops(asm, self.layout)
+        loops.epilogue = loops.epilogue._replace(sums_are_flushed=unit.flushes)
         writer = _DepthwiseWriter(loops, self)
         with loops.blocks() as (start, weights), loops.tiles(start) as place:
-            writer.point(place)
-            writer.multiply(place, weights)
+            writer.multiply(place, weights, *writer.point(place))
         return asm.finish()
 
 
@@ -73,10 +85,39 @@ class _DepthwiseWriter:
             ]
             self.permutations = Permutations(self.vec, sources)
 
-    def point(self, place: TilePosition) -> None:
-        """Writes one table for each chunk."""
-        asm, loops = self.asm, self.loops
+    def point(self, place: TilePosition) -> tuple[Mem, Gpr]:
+        """Where the chunks' tables are, and the address that their entries count from.
+
+        Every tile inside the image has the same tables, which are constants. One at a border writes its own.
+        """
+        asm, border, done = self.asm, self.asm.label("border"), self.asm.label("pointed")
         asm.comment("point at the tile's inputs")
+        tables, origin = asm.slot(), asm.gpr(place.patch[0])
+        if math.prod(self.chunks) * self.table_bytes <= _MOST_CONSTANT_BYTES:
+            self.loops.jump_if_at_border(place, border)
+            with asm.scope():
+                asm.mov(tables, asm.pointer(asm.constant(self._inner_tables())))
+            asm.jump(done)
+        asm.place(border)
+        self._write_tables(place)
+        asm.lea(origin, self.tables)
+        asm.mov(tables, origin)
+        asm.mov(origin, 0)
+        asm.place(done)
+        return tables, origin
+
+    def _inner_tables(self) -> bytes:
+        axes, strides = self.kernel.layout.axes, self.loops.x.strides
+        starts = [
+            [first * axis.dilation * stride for first in range(0, axis.taps, taps)]
+            for axis, taps, stride in zip(axes, self.kernel.chunk, strides, strict=True)
+        ]
+        patch = [row * strides[1] for row in self.rows], [column * strides[2] for column in self.columns]
+        offsets = list(map(sum, itertools.product(*starts, *patch)))
+        return struct.pack(f"<{len(offsets)}q", *offsets)
+
+    def _write_tables(self, place: TilePosition) -> None:
+        asm, loops = self.asm, self.loops
         planes, rows, columns = (
             loops.patch_strides(index, taps * axis.dilation * (count > 1))
             for index, (axis, taps, count) in enumerate(
@@ -93,29 +134,31 @@ class _DepthwiseWriter:
                 loops.point(table + 0, patch, list(self.rows), list(self.columns))
                 asm.add(table, self.table_bytes)
 
-    def multiply(self, place: TilePosition, first_weights: Mem) -> None:
+    def multiply(self, place: TilePosition, first_weights: Mem, tables: Mem, origin: Gpr) -> None:
         asm, loops, packing = self.asm, self.loops, self.kernel.packing
         asm.comment("multiply and finish, a vector of channels at a time")
-        channel, weights = asm.gpr(0), asm.gpr(first_weights)
+        weights, first = asm.gpr(first_weights), asm.slot(origin)
 
         def vector(at: TilePosition, count: int) -> None:
             inputs = count // packing.outputs * packing.inputs
-            loops.finish(lambda: self._sums(channel, weights, inputs), loops.layout.tile[1], count, at)
+            loops.finish(lambda: self._sums(tables, _Channel(origin, first), weights, inputs), loops.layout.tile[1], count, at)
 
-        loops.each_output_vector(place, packing.groups * packing.outputs, channel, self.channel_step, vector)
+        loops.each_output_vector(place, packing.groups * packing.outputs, origin, self.channel_step, vector)
 
-    def _sums(self, channel: Gpr, weights: Gpr, inputs: int) -> list[list[Vec]]:
+    def _sums(self, tables: Mem, channel: _Channel, weights: Gpr, inputs: int) -> list[list[Vec]]:
         """Leaves `weights` at those of the next vector."""
         asm, vec, (_, height, width) = self.asm, self.vec, self.kernel.layout.tile
-        sums = [[vec.new(0) for _ in range(width)] for _ in range(height)]
+        start = self._correction(weights)
+        sums = [[vec.new(start or 0) for _ in range(width)] for _ in range(height)]
+        asm.release(*filter(None, [start]))
         with asm.scope():
-            taps, totals = math.prod(self.kernel.chunk), None
+            taps, totals = math.prod(self.kernel.packing.taps(self.kernel.chunk)), None
             if is_long(vec.type, self.kernel.packing.rounds * math.prod(self.chunks) * taps):
                 totals, terms = RunningTotals(vec, height * width), asm.slot(0)
             next_order = asm.pointer(self.permutations.table) if self.permutations else None
             with asm.loop(self.kernel.packing.rounds):
                 order = vec.new(next_order + 0) if next_order else None
-                table = asm.pointer(self.tables)
+                table = asm.gpr(tables)
                 with asm.loop(math.prod(self.chunks)):
                     self._add_chunk(sums, table, channel, weights, inputs, order)
                     asm.add(table, self.table_bytes)
@@ -133,31 +176,56 @@ class _DepthwiseWriter:
                 totals.add(sums)
         return sums
 
+    def _correction(self, weights: Gpr) -> Vec | None:
+        """Joined pixels keep their zero point, so the sums start from minus its product with the weights."""
+        asm, vec, packing = self.asm, self.vec, self.kernel.packing
+        zero_point = self.kernel.layout.zero_point + 128 * (self.loops.x.type is S8)
+        if packing.unit.joined == 1 or not zero_point:
+            return None
+        total = vec.new(0)
+        with asm.scope():
+            zeros, at = vec.new(asm.constant(bytes([zero_point]) * vec.bytes)), asm.gpr(weights)
+            with asm.loop(math.prod(packing.taps([axis.taps for axis in self.kernel.layout.axes]))):
+                asm.vpdpbusd(total, zeros, at + 0)
+                asm.add(at, vec.bytes)
+            vec.sub(total, vec.new(0), total)
+        return total
+
     def _add_chunk(
-        self, sums: list[list[Vec]], table: Gpr, channel: Gpr, weights: Gpr, inputs: int, order: Vec | None
+        self, sums: list[list[Vec]], table: Gpr, channel: _Channel, weights: Gpr, inputs: int, order: Vec | None
     ) -> None:
         asm, vec, loops, kernel = self.asm, self.vec, self.loops, self.kernel
         unit, pixel = kernel.packing.unit, asm.gpr()
+        run, columns = None, kernel.chunk[2]
         held: dict[int, Vec] = {}
         uses: Counter[int] = Counter()
         patch = itertools.product(self.rows.values(), self.columns.items())
+        ahead = loops.inputs_ahead(channel.at, channel.first)
         for index, (row, (offset, column)) in enumerate(patch):
             asm.mov(pixel, table + index * POINTER)
-            value = unit.load(vec, pixel + channel, loops.x.type, inputs, kernel.layout.zero_point)
+            if unit.joined > 1:
+                value = unit.shift_in(vec, run, pixel + channel.at, loops.x.type, inputs)
+                run = value if offset < max(self.columns) else None
+            else:
+                value = unit.load(vec, pixel + channel.at, loops.x.type, inputs, kernel.layout.zero_point)
             if self.permutations and order:
                 self.permutations.apply(value, order)
-            if self._is_new(row):
-                loops.prefetch_input(pixel, channel, max(self.columns) - offset, self.channel_step)
+            if ahead and self._is_new(row):
+                loops.prefetch_input(pixel + ahead, max(self.columns) - offset, self.channel_step)
             for y, i in row:
                 for x, j in column:
-                    tap = i * kernel.chunk[2] + j
+                    across, later = (j, 0) if unit.joined == 1 else divmod(columns - 1 - j, unit.joined)
+                    if later:  # this pixel is multiplied when the last of its run has come
+                        continue
+                    tap = i * ceil_div(columns, unit.joined) + across
                     if tap not in held:
                         held[tap] = vec.new(weights + tap * vec.bytes)
                     unit.accumulate(vec, sums[y][x], value, held[tap])
                     uses[tap] += 1
                     if uses[tap] == len(sums) * len(sums[0]):
                         asm.release(held.pop(tap))
-            asm.release(value)
+            if not run:
+                asm.release(value)
 
     def _is_new(self, row: list[tuple[int, int]]) -> bool:
         """Whether a row is read by one of the last taps, and so by no tile above this one."""

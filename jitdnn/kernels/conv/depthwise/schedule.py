@@ -5,7 +5,9 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....isa.lanewise import LaneUnit, holds
+from ....isa.dot import Bf16Dot
+from ....isa.lanewise import LaneUnit, has_vnni, holds
+from ....isa.types import S8
 from ...partition import Box
 from ...spec import Launch
 from ...target import CACHE_LINE, PAGE, TILE_CYCLES, Target, ceil_div
@@ -65,6 +67,12 @@ def _alive(axis: Extent, outputs: int, taps: int) -> int:
     return min(taps, (outputs - 1) * axis.stride // axis.dilation + 1)
 
 
+def _inner_share(axis: Extent, outputs: int) -> float:
+    """Of the tiles of so many outputs along an axis, about how many stay inside the image."""
+    tiles = ceil_div(axis.outputs, outputs)
+    return max(0, tiles - (axis.before > 0) - (axis.is_padded or axis.outputs % outputs > 0)) / tiles
+
+
 def _evictions(problem: ConvProblem, target: Target, height: int, width: int) -> int:
     """Pixels a power of two apart share few sets of L1. What those cannot hold is gone by the next vector."""
     if _stages_x(problem):
@@ -84,33 +92,37 @@ def _waits_for_memory(problem: ConvProblem, target: Target) -> bool:
 def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> Iterator[_DepthwiseShape]:
     unit, (_, down, across) = packing.unit, problem.axes
     vectors, permutes = packing.vectors(problem.w), max(packing.rounds, packing.outputs) > 1
-    registers = unit.level.vector_registers - unit.temporaries - permutes - 1
+    is_joined = unit.joined > 1
+    registers = unit.level.vector_registers - unit.temporaries - permutes - 1 - is_joined
     widening = (problem.x.type.size < problem.sums.size) * (not _stages_x(problem)) + bool(problem.zero_point)
-    chunks = [(1, taps) for taps in _divisors(across.taps, _LARGEST_CHUNK)[-2:]]
+    widening += 2 * is_joined
+    chunks = [(1, taps) for taps in _divisors(across.taps, _LARGEST_CHUNK)[-1 if is_joined else -2 :]]
     chunks += [(taps, across.taps) for taps in _divisors(down.taps, _LARGEST_CHUNK // across.taps)[1:]]
     is_far = is_far_off(problem, target) and not _stages_x(problem)
     most = _MOST_FETCHING_OUTPUTS if _waits_for_memory(problem, target) else registers + 1 - _SPARE_REGISTERS
     operation, load, store = target.cycles(operations=1), target.cycles(loads=1), target.cycles(stores=1)
     for rows, columns in chunks:
-        count = problem.w.tap_count // (rows * columns)
+        count, weights = problem.w.tap_count // (rows * columns), ceil_div(columns, unit.joined)
         for height in _even_sizes(down.outputs, _TALLEST_TILE):
             for width in _even_sizes(across.outputs, most // height):
                 outputs, patch = height * width, _patch(down, height, rows) * _patch(across, width, columns)
-                alive = _alive(down, height, rows) * columns if height > 1 else _alive(across, width, columns)
-                products = outputs * rows * columns
+                along = min(weights, _alive(across, width, columns))
+                alive = _alive(down, height, rows) * weights if height > 1 else along
+                products = outputs * rows * weights
                 if outputs + alive > registers or products > _MOST_PRODUCTS or patch > _MOST_POINTERS:
                     continue
                 if is_far and width > 1 and _patch(across, width, columns) > _WIDEST_FAR_PATCH:
                     continue
                 operations = products * (1 + unit.temporaries) + patch * (widening + permutes)
                 chunk = (
-                    operations * operation + (patch * _INPUT_LOADS + rows * columns * _WEIGHT_LOADS) * load
+                    operations * operation + (patch * _INPUT_LOADS + rows * weights * _WEIGHT_LOADS) * load
                 )
                 whole = (down.outputs // height * (across.outputs // width)) / (
                     ceil_div(down.outputs, height) * ceil_div(across.outputs, width)
                 )
+                inner = _inner_share(down, height) * _inner_share(across, width)
                 stores = outputs * (whole * _STORES + (1 - whole) * _RAGGED_STORES) * store
-                pointing = (count * patch * _POINTER_CYCLES + TILE_CYCLES) / vectors
+                pointing = ((1 - inner) * count * patch * _POINTER_CYCLES + TILE_CYCLES) / vectors
                 cycles = packing.rounds * count * chunk + stores + pointing + TILE_CYCLES
                 cycles += target.cycles(l2_bytes=_evictions(problem, target, height, width) * CACHE_LINE)
                 yield _DepthwiseShape(cycles, (1, height, width), (1, rows, columns))
@@ -187,9 +199,15 @@ class _DepthwiseCutter(BlockCutter):
 
 
 def _packing(request: Request) -> DepthwisePacking | Declined:
-    problem, _, target, _ = request
+    problem, dot, target, _ = request
     w, x = problem.w, problem.sums if _stages_x(problem) else problem.x.type
     unit = LaneUnit.of(target.level, problem.sums, x, w.type, problem.zero_point, w.inputs)
+    if isinstance(dot, Bf16Dot) and x is w.type is dot.b_type:
+        unit = LaneUnit.for_bfloat16(target.level, problem.sums)
+    across = problem.axes[2]
+    is_sliding = across.stride == across.dilation == w.inputs == w.outputs == 1 and 2 < across.taps <= _LARGEST_CHUNK
+    if is_sliding and x.size == 1 and w.type is S8 and has_vnni(target.level):
+        unit = LaneUnit.for_runs_of_bytes(target.level)
     packing = DepthwisePacking(unit, w.inputs, w.outputs)
     if w.inputs > _MOST_INPUTS or not packing.groups or (w.groups == 1 and w.inputs * w.outputs > 1):
         most = min(_MOST_INPUTS, unit.lanes)
@@ -213,7 +231,8 @@ def _accept(request: Request) -> DepthwisePacking | Declined:
     if isinstance(packing, Declined):
         return packing
     is_half_empty = 2 * min(packing.groups, w.groups) * w.outputs <= packing.unit.lanes
-    if is_half_empty and (ratio := estimate(request) / direct.estimate(request)) > 1:
+    is_broadcast = packing.groups == 1 and w.inputs > 1  # which the direct kernel does as it loads
+    if (is_half_empty or is_broadcast) and (ratio := estimate(request) / direct.estimate(request)) > 1:
         return Declined(f"it is estimated to take {ratio:.1f} times as long as direct")
     return packing
 

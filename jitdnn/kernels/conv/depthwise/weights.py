@@ -3,9 +3,11 @@
     packed[vector, round, tap, lane] = w[the lane's output channel, the round's input channels, tap]
 
 A round is as many of a group's input channels as one instruction takes: one, or for bytes two or four.
+If the unit joins pixels, each vector holds so many taps of a row, counted from its end.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ....isa.lanewise import LaneUnit
@@ -34,9 +36,13 @@ class DepthwisePacking:
     def vectors(self, w: Filter) -> int:
         return ceil_div(w.groups, self.groups)
 
+    def taps(self, taps: Sequence[int]) -> tuple[int, ...]:
+        """The vectors along each axis that hold so many."""
+        return *taps[:-1], ceil_div(taps[-1], self.unit.joined)
+
     def vector_bytes(self, w: Filter) -> int:
         """All the weights of one vector of channels."""
-        return self.rounds * w.tap_count * self.unit.level.vector_bytes
+        return self.rounds * math.prod(self.taps(w.taps)) * self.unit.level.vector_bytes
 
     def size(self, w: Filter) -> int:
         return self.vectors(w) * self.vector_bytes(w)
@@ -44,7 +50,7 @@ class DepthwisePacking:
     def work(self, w: Filter, target: Target, threads: int) -> PackingWork:
         unit, vector, lane = self.unit, self.unit.level.vector_bytes, self.unit.sum_type.size
         element = unit.weight_type(w.type)
-        taps = [math.prod(w.taps[axis + 1 :]) * vector for axis in range(3)]
+        taps = [math.prod(self.taps(w.taps)[axis + 1 :]) * vector for axis in range(3)]
         channels = (self.groups * w.outputs, self.vector_bytes(w)), (1, lane)
         rounds = (unit.per_lane, w.tap_count * vector), (1, element.size)
         dimensions = [
@@ -52,4 +58,8 @@ class DepthwisePacking:
             Dimension(w.inputs, plain(w.input_stride), rounds),
             *map(Dimension, w.taps, map(plain, w.tap_strides), map(plain, taps)),
         ]
-        return transfer("pack", (w.type, element), copies(dimensions, element.size), [], target, threads)
+        last = (w.taps[2] - 1) * w.tap_strides[2] if unit.joined > 1 else 0
+        if unit.joined > 1:
+            dimensions[-1] = Dimension(w.taps[2], plain(-w.tap_strides[2]), ((unit.joined, vector), (1, 1)))
+        boxes = copies(dimensions, element.size, (last, 0))
+        return transfer("pack", (w.type, element), boxes, [], target, threads)

@@ -15,6 +15,7 @@ from ...target import ceil_div
 from ..problem import Extent
 
 _MOST_TAP_LOOPS = 12  # in all the classes, which bounds the code
+_MUCH_PADDING, _MOST_FOR_MUCH_PADDING = 0.2, 48  # of the products, which is worth more loops
 _MOST_TAPS = 16
 
 
@@ -61,7 +62,9 @@ class AxisTiling:
             border = self._border_class(self.outputs(range(start, start + 1)), live)
             first = found.pop()[1].start if found and found[-1][0] == border else start
             found.append((border, range(first, stop)))
-        return found if sum(len(border.tap_loops) for border, _ in found) <= _MOST_TAP_LOOPS else None
+        padding = 1 - sum(map(len, live)) / (axis.taps * axis.outputs)
+        most = _MOST_FOR_MUCH_PADDING if padding > _MUCH_PADDING else _MOST_TAP_LOOPS
+        return found if sum(len(border.tap_loops) for border, _ in found) <= most else None
 
     def _tile_of(self, output: int) -> int:
         height, taller = divmod(self.axis.outputs, self.count)

@@ -15,6 +15,7 @@ A tile finishes its sums itself if it has them all in vector registers and the r
 Otherwise they wait in scratch. The tile has all the vector registers; outer loops live on the stack.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -255,14 +256,17 @@ class _DirectWriter:
                 asm.copy(self.b_ahead, self.b_tile_stride)
 
     def _next_results(self, targets: Cursors, rows: int, columns: int) -> list[Lookahead]:
-        """A row of each for every pass of the inner loop. A short sum would otherwise wait for them."""
-        ahead = []
+        """Some rows of each for every pass of the inner loop. A short sum would otherwise wait for them."""
+        kernel, ahead = self.kernel, []
+        passes = ceil_div(kernel.packing.k, kernel.unroll * self.unit.depth)
+        each = ceil_div(rows, passes * math.prod(kernel.packing.taps(kernel.w)))
         for cursor, image in zip(targets, self.targets, strict=True):
             if (stride := image.all_strides[self.kernel.row_axis]) and image.channels_are_dense:
                 ahead.append((cursor, range(0, columns * image.type.size, CACHE_LINE), stride))
-        streams = [Lookahead(self.asm.gpr(at), lines, stride) for at, lines, stride in ahead[-_MOST_STREAMS:]]
-        for stream in streams:
-            self.asm.advance(stream.pointer, rows * stream.distance)
+        streams = []
+        for at, lines, stride in ahead[-_MOST_STREAMS:]:
+            self.asm.advance(pointer := self.asm.gpr(at), rows * stride)
+            streams.append(Lookahead(pointer, lines, each * stride, [row * stride for row in range(each)]))
         return streams
 
     def _if_cut(self, emit: Callable[[], None]) -> None:

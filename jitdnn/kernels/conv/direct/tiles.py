@@ -99,7 +99,7 @@ class DirectShape:
     @property
     def is_crowded(self) -> bool:
         apart = self.problem.x.all_strides[self.row_axis] * self.tiling.axis.stride
-        return apart % (PAGE // 2) == 0 and self.height > _MOST_IN_A_SET
+        return apart != 0 and apart % (PAGE // 2) == 0 and self.height > _MOST_IN_A_SET
 
     def why_staged(self, reads_padding: bool | None = None) -> str | None:
         x, unit = self.problem.x, self.packing.unit

@@ -22,6 +22,14 @@ from ..problem import Extent, Filter
 from ..sums import is_long
 
 _MOST_JOINED = 4096  # taps
+_FEW_CHANNELS = 8
+
+
+def _is_worth_joining(w: Filter, unit: DotUnit) -> bool:
+    """Joined taps cannot skip the padding, and a group's must be copied to lie side by side."""
+    if isinstance(unit, TileUnit) or w.inputs % unit.per_lane:
+        return True
+    return w.groups == 1 and (w.inputs < _FEW_CHANNELS or 2 * w.outputs <= unit.lanes)
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class DirectPacking:
     @classmethod
     def of(cls, w: Filter, width: Extent, unit: DotUnit) -> DirectPacking:
         can_join = width.dilation == 1 and width.stride <= width.taps <= _MOST_JOINED
-        packing = cls._fitted(w, width.taps if can_join else 1, unit)
+        packing = cls._fitted(w, width.taps if can_join and _is_worth_joining(w, unit) else 1, unit)
         # A joined product cannot be cut into chunks.
         return cls._fitted(w, 1, unit) if is_long(unit.sum_type, packing.k // packing.unit.fold) else packing
 

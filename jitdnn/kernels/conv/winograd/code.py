@@ -85,16 +85,17 @@ class _WinogradWriter:
             loops.point(table, place.patch, side, side)
             channel, target, pixel = asm.gpr(0), asm.gpr(tile), asm.gpr()
 
-            def load(count: int, row: int, column: int) -> Vec:
+            def load(count: int, ahead: Gpr | None, row: int, column: int) -> Vec:
                 value = vec.new()
                 asm.mov(pixel, table + (row * self.side + column) * POINTER)
                 convert.load(vec, value, pixel + channel, x.type, count, x.type.size)
-                if row >= TAPS - 1:  # the rest is shared with earlier tiles
-                    loops.prefetch_input(pixel, channel, self.side - 1 - column, vec.lanes * x.type.size)
+                if ahead and row >= TAPS - 1:  # the rest is shared with earlier tiles
+                    loops.prefetch_input(pixel + ahead, self.side - 1 - column, vec.lanes * x.type.size)
                 return value
 
             def transform(count: int) -> None:
-                combiner.both_sides(partial(load, count), self.square, target + 0, kernel.slot)
+                ahead = loops.inputs_ahead(channel)
+                combiner.both_sides(partial(load, count, ahead), self.square, target + 0, kernel.slot)
 
             with in_steps(asm, (), loops.nest.word(ConvTask.INPUT_CHANNELS), vec.lanes, ()) as (_, left):
                 each_count(asm, left, kernel.layout.inputs, vec.lanes, transform)
