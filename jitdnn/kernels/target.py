@@ -10,7 +10,8 @@ CACHE_LINE = 64
 PAGE = 4096
 TILE_CYCLES = 12  # to start a register tile, and to leave its loop
 
-_BESIDE_WORK = 0.6  # of L2's bandwidth, that a loop gets while it also multiplies
+_BESIDE_WORK = 0.6  # of L2's bandwidth, that a tile gets while it also keeps the multipliers busy
+_OVERLAP_LOSS = 0.25  # of the shorter of working and waiting, which the longer does not hide
 _LOAD_PREFERENCE = 0.08  # among tiles that keep the multipliers busy, the one with fewer loads wins
 
 
@@ -46,17 +47,23 @@ class Target(NamedTuple):
             operations * max(vector / core.multiply_bytes, 0.5),
             loads * max(vector / core.load_bytes, 0.5),
             stores * max(vector / core.store_bytes, 1),
-            l2_bytes / (_BESIDE_WORK * core.l2_bytes),
+            l2_bytes / core.l2_bytes,
             from_l3 / core.l3_bytes + (far_bytes - from_l3) / core.memory_bytes,
         )
 
     def step_cycles(self, unit: DotUnit, rows: float, vectors: int, l2_bytes: float = 0) -> float:
         """For one step of a whole tile."""
+        l2_bytes /= _BESIDE_WORK
         if isinstance(unit, TileUnit):
             return max(unit.cycles(rows, vectors), self.cycles(l2_bytes=l2_bytes))
         busiest = self.cycles(unit.operations(rows, vectors), unit.loads(rows, vectors), 0, l2_bytes)
         waiting = unit.latency * self.core.latency
         return max(busiest, waiting) + _LOAD_PREFERENCE * self.cycles(loads=unit.traffic(rows, vectors))
+
+
+def overlapped(working: float, waiting: float) -> float:
+    """The cycles of work whose operands arrive meanwhile."""
+    return max(working, waiting) + _OVERLAP_LOSS * min(working, waiting)
 
 
 def ceil_div(value: int, divisor: int) -> int:

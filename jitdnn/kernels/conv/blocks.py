@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..nest import Axis, Cursors, Nest, task_record
 from ..partition import Box, partition
 from ..spec import KernelSpec, Launch
-from ..target import Target, ceil_div
+from ..target import Target, ceil_div, overlapped
 from .implementation import FilterPacking, Notes
 from .problem import ConvProblem, Image
 
@@ -23,7 +23,6 @@ HEIGHT, WIDTH = AXES[2:]
 
 PACKING_CYCLES_PER_BYTE = 0.3  # most of it is the first touch of new pages
 _RESIDENT_SHARE = 0.5  # of L2
-_OVERLAP_LOSS = 0.25  # of the shorter of multiplying and fetching, which the longer does not hide
 
 
 class ConvTask(IntEnum):
@@ -135,8 +134,7 @@ class BlockCutter(ABC):
         """The cycles of products whose weights are fetched meanwhile, unless they stay in L2."""
         if weight_bytes <= _RESIDENT_SHARE * self.target.l2:
             return multiplying
-        fetching = blocks * self.target.cycles(far_bytes=weight_bytes)
-        return max(multiplying, fetching) + _OVERLAP_LOSS * min(multiplying, fetching)
+        return overlapped(multiplying, blocks * self.target.cycles(far_bytes=weight_bytes))
 
     def call_cycles(self) -> float:
         """For the whole problem on one thread, with any packing that each call must do."""

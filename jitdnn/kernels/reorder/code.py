@@ -88,6 +88,7 @@ class ReorderKernel:
     bodies: tuple[InnerLoops, ...]
     rank: int
     is_far: bool  # the arrays are larger than the caches
+    leaves_l2: bool  # so a transpose, whose rows are too many streams for the hardware, prefetches them
 
     def generate(self) -> Program:
         types = "_to_".join(dict.fromkeys(element.name for element in self.types))
@@ -97,7 +98,7 @@ class ReorderKernel:
             for index, body in enumerate(self.bodies):
                 with asm.when(nest.word(ReorderTask.BODY), "e", index):
                     left = asm.gpr(nest.word(ReorderTask.DOWN))
-                    _ReorderWriter(asm, body, self.is_far, zeros, *map(asm.gpr, at)).walk(left)
+                    _ReorderWriter(asm, body, self, zeros, *map(asm.gpr, at)).walk(left)
         if self.is_far:
             asm.sfence()
         return asm.finish()
@@ -107,14 +108,14 @@ class ReorderKernel:
 class _ReorderWriter:
     asm: Assembler
     body: InnerLoops
-    is_far: bool
+    kernel: ReorderKernel
     zeros: Vec
     source: Gpr
     target: Gpr
 
     def walk(self, left: Gpr) -> None:
         asm, line = self.asm, self.body.line
-        if self.is_far and isinstance(line, SquareRow) and line.fills_cache_lines(self.body.down):
+        if self.kernel.is_far and isinstance(line, SquareRow) and line.fills_cache_lines(self.body.down):
             with asm.scope():
                 asm.and_(misalignment := asm.gpr(self.target), CACHE_LINE - 1)
                 with asm.when(misalignment, "e", 0), self._steps_down(left):
@@ -159,8 +160,9 @@ class _ReorderWriter:
     def _line(self, line: SquareRow) -> None:
         def emit(square: Square, source: Mem, target: Mem) -> None:
             self.asm.comment(f"{len(square.rows)} x {len(square.columns)}")
-            if self.is_far:
+            if self.kernel.is_far or (self.kernel.leaves_l2 and square.height > 1):
                 self._prefetch_rows(square, source)
+            if self.kernel.is_far:
                 for start in {place - place % CACHE_LINE for _, _, place in square.stores()}:
                     self.asm.prefetchw(target + (start + self._ahead(square, 1) // 2))
             move(self.asm, square, source, target)

@@ -210,9 +210,9 @@ class ReorderScheduler:
                     length = min(steps.stop * step, down) - steps.start * step
                     shares[index].append(task_record(start, axes, box, bodies[body], length))
         moved = total * _BYTES_PER_CYCLE
-        is_far = moved > _FAR_OFF * target.l2
+        is_far, leaves_l2 = moved > _FAR_OFF * target.l2, moved > 2 * target.l2
         return ReorderPlan(
-            ReorderKernel(name, self.level, self.types, tuple(bodies), rank, is_far), shares, total
+            ReorderKernel(name, self.level, self.types, tuple(bodies), rank, is_far, leaves_l2), shares, total
         )
 
 

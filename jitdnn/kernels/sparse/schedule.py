@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ...isa.types import Type
 from ..partition import Box, partition
-from ..target import CACHE_LINE, PAGE, Target, ceil_div, even_block
+from ..target import CACHE_LINE, PAGE, Target, ceil_div, even_block, overlapped
 from .problem import SparseBlocking, SparseProblem
 from .totals import table_bytes, table_slots
 from .unrolled import Pattern, tiles
@@ -39,7 +39,7 @@ _GATHERED_LOADS = 3.0  # for each element of a row of B that is not contiguous
 _SCATTERED_ENTRY = 1.5  # by columns: loading and checking an entry's index, and loading its value
 _INDEX_BYTES = 2
 _OVERFLOW = 1.1  # rows of B that exceed their share of a cache by less than this still stay in it
-_PREFETCHED_MISS_RATE = 0.15  # the share of entries that miss L2, from which B is prefetched
+_PREFETCHED_MISS_RATE = 0.25  # the share of entries that miss L2, from which B is prefetched
 _PACKED_ROWS_BY_COLUMNS = 32
 _MOST_PARTS_PER_THREAD = 4
 
@@ -155,7 +155,7 @@ class _LineCosts(NamedTuple):
     @classmethod
     def of(cls, target: Target) -> _LineCosts:
         l2, far = target.cycles(l2_bytes=CACHE_LINE), target.cycles(far_bytes=CACHE_LINE)
-        return cls(l2, l2 + far, (l2 + far) / 2, 2 * l2)
+        return cls(l2, l2 + far, far / 2, 2 * l2)
 
 
 def _issue_cycles(target: Target, b_loads: float) -> float:
@@ -191,9 +191,12 @@ def estimate(
         for cache in _cache_shares(target)
     )
     waiting = row_of_b.lines * (l1_misses * line.l2 + l2_misses * line.gathered)
-    per_entry = _issue_cycles(target, row_of_b.loads) + waiting
+    per_entry = overlapped(_issue_cycles(target, row_of_b.loads), waiting)
     per_row = (_SEGMENT if profile.is_prepared else _UNSORTED_ROW) + lines * line.l2 + narrow
     products = entries * per_entry + _reading_a(problem, entries, target) + m * per_row
+
+    if exceeds_l2 and blocking.width < problem.n:  # the hardware fetches ahead only along whole rows
+        products += (m + k * (not blocking.depth)) * lines * line.gathered
 
     packing = 0.0
     if blocking.depth:

@@ -124,7 +124,7 @@ def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> 
                 stores = outputs * (whole * _STORES + (1 - whole) * _RAGGED_STORES) * store
                 pointing = ((1 - inner) * count * patch * _POINTER_CYCLES + TILE_CYCLES) / vectors
                 cycles = packing.rounds * count * chunk + stores + pointing + TILE_CYCLES
-                cycles += target.cycles(l2_bytes=_evictions(problem, target, height, width) * CACHE_LINE)
+                cycles += target.cycles(l2_bytes=1.5 * _evictions(problem, target, height, width) * CACHE_LINE)
                 yield _DepthwiseShape(cycles, (1, height, width), (1, rows, columns))
 
 

@@ -27,6 +27,7 @@ _FEWEST_TILES = 8  # in a block, to spread the cost of fetching the weights
 _MOST_TILES_IN_A_SEQUENCE = 32  # in a block, whose whole window a short one clears
 _LONGEST_SHORT_SUM = 128  # steps; after more, the wait for the result's lines no longer counts
 _MOST_COLUMNS = 512  # of a block whose sums are staged
+_READING_COST = 3  # of a block's input, in reads from L2
 _MOST_OFFSETS = 64  # of a block's window along the width, whose overlaps with the image are worked out
 
 
@@ -105,9 +106,7 @@ class _DirectCutter(BlockCutter):
             products *= self.target.core.sharing_cost
         pixels = math.prod(axis.span(n) for axis, n in zip(self.axes, self._outputs(box), strict=True))
         pixels = min(pixels, math.prod(self._outputs(box)) * problem.w.tap_count)
-        reading = 2 * self.target.cycles(
-            l2_bytes=pixels * problem.w.inputs * problem.x.type.size
-        )  # in and out
+        reading = _READING_COST * self.target.cycles(l2_bytes=pixels * problem.w.inputs * problem.x.type.size)
         return groups * (products + reading * ceil_div(tiles, self.most_channel_tiles))
 
     def largest_block(self, tiles: Sequence[int]) -> list[int]:

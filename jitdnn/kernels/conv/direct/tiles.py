@@ -20,7 +20,7 @@ from .weights import DirectPacking
 
 _TALLEST = 14
 _MOST_IN_A_SET = 7  # of a tile's pixels, so that even an L1 of 8 ways has one left for the weights
-_COPY_COST = 5  # of staging a byte, in reads of it from L2
+_COPY_COST = 8  # of staging a byte, in reads of it from L2
 _SPLIT_LOAD_COST = 4  # of one that crosses cache lines, in plain loads
 _ROW_CYCLES = 2  # beside its stores: each pixel of the result starts on another line
 _TAP_CYCLES = 3
