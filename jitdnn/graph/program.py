@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import nullcontext
 from typing import NamedTuple
 
 from ..isa.types import U8
-from ..kernels.expr.node import constant
+from ..kernels.expr.node import constant, read
 from ..ops.fused import FusedOp
-from ..ops.op import Context, Layout, Op, Packer
+from ..ops.op import OUT, Context, Layout, Op, Packer
 from ..ops.plan import Plan, plan_for
 from ..ops.run import PackOp
 from .nodes import Graph, Kind, Node
@@ -55,6 +55,29 @@ def _is_a_whole_constant(view: View) -> bool:
     return is_known(view) and view == View.of(view.node)
 
 
+def _with_copies(steps: Iterable[Step]) -> Iterator[Step]:
+    """The passes give any step any strides, so one that needs contiguous arrays may need copies."""
+
+    def copy(step: Step, source: View, target: View) -> Step:
+        return step._replace(op=FusedOp((read(0, source.layout.type),)), reads=(source,), writes=(target,))
+
+    for step in steps:
+        if not isinstance(step.op, Op) or not step.op.contiguous:
+            yield step
+            continue
+        given = [*step.reads, *step.writes]
+        *reads, out = (
+            View.of(Node(Kind.EMPTY, view.type, view.shape))
+            if name in step.op.contiguous and view.size and not view.is_dense
+            else view
+            for name, view in zip((*step.op.names(len(step.reads)), OUT), given, strict=True)
+        )
+        yield from (copy(step, old, new) for old, new in zip(given, reads, strict=False) if new is not old)
+        yield step._replace(reads=tuple(reads), writes=(out,))
+        if out is not given[-1]:
+            yield copy(step, out, given[-1])
+
+
 class Program:
     def __init__(
         self, graph: Graph, context: Context, skipped: Collection[str] = (), symbols: Symbols | None = None
@@ -66,7 +89,7 @@ class Program:
         self.context, self.memories, self.results = context, graph.memories(), graph.results
         self.packed: dict[Node, tuple[Node, Packer]] = {}  # for each packed copy, the constant and its packer
         self.has_sizes, self._plans = bool(symbols), dict[Problem, Plan]()
-        self.steps = [planned for step in steps for planned in self._planned(step)]
+        self.steps = [planned for step in _with_copies(steps) for planned in self._planned(step)]
         used = {self.memories.setdefault(view.node, view.node) for each in self.steps for view in each.views}
         self.constants = [node for node in used if node.kind is Kind.CONSTANT]
         self.result_numbers = {self.memories[view.node]: number for number, view in enumerate(self.results)}

@@ -44,6 +44,8 @@ def can_read(unit: DotUnit, packing: Packing, k: int, n: int) -> bool:
 class BlockedMatmulOp(MatmulOp):
     """Its input `b` is the physical array."""
 
+    contiguous = ("b",)
+
     format: Format = field(kw_only=True)
 
     def _logical(self, inputs: Sequence[Layout]) -> list[Layout]:

@@ -48,7 +48,7 @@ class QuantizedOp(ProductOp):
     or invariant.
     """
 
-    operands = ("a", "a_scales", "a_sums", "b")
+    operands = contiguous = ("a", "a_scales", "a_sums", "b")
 
     form: Form
     n: int

@@ -33,7 +33,7 @@ def _by_rows(op: Op, kernel: KernelSpec, rows: Axis, sizes: Shape, steps: int, t
 @dataclass(frozen=True)
 class TopOp(Op):
     operands = ("keys",)
-    takes_strides = False
+    contiguous = (*operands, OUT)
 
     count: int
 
@@ -58,7 +58,7 @@ class TopOp(Op):
 @dataclass(frozen=True)
 class SuppressOp(Op):
     operands = ("boxes", "counts", "limit")
-    takes_strides = False
+    contiguous = (*operands, OUT)
 
     most: int
 
@@ -83,7 +83,7 @@ class SuppressOp(Op):
 @dataclass(frozen=True)
 class CombineOp(Op):
     operands = ("base", "places", "values")
-    takes_strides = False
+    contiguous = (*operands, OUT)
 
     op: str
 

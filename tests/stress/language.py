@@ -69,11 +69,11 @@ def _from_gguf(draw, k, n):
 
 def _from_codes(draw, k, n):
     bits, group = draw.choice([4, 8]), draw.choice([32, 32, 128, draw.size(2 * k)])
-    codes, shape = draw.numbers.integers(0, 2**bits, (k, n), np.uint8), (-(-k // group), n)
-    scales = draw.numbers.choice([-1, 0.5, 1], shape).astype(draw.choice([np.float16, np.float32]))
+    codes, shape = draw.place(draw.numbers.integers(0, 2**bits, (k, n), np.uint8)), (-(-k // group), n)
+    scales = draw.place(draw.numbers.choice([-1, 0.5, 1], shape).astype(draw.choice(_FLOATS[1:3])))
     points = draw.choice([None, *(draw.numbers.integers(0, 2**bits, shape) + half for half in (0, 0.5))])
     offsets = 2.0 ** (bits - 1) if points is None else points.repeat(group, 0)[:k]
-    matrix = jd.Quantized(draw.place(codes), draw.place(scales), points, bits=bits, group=group)
+    matrix = jd.Quantized(codes, scales, points, bits=bits, group=group)
     return matrix, (scales.repeat(group, 0)[:k] * (codes.astype(float) - offsets)).astype(np.float32)
 
 
