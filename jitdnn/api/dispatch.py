@@ -193,3 +193,6 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
     with machine().default_rounding():
         made = bind(*operands, **options).plan()
     return made._with_notes(primitive._subnormal_notes) if isinstance(primitive, Primitive) else made
+
+
+plan.__module__ = "jitdnn"

@@ -74,6 +74,7 @@ def test_a_subclass_keeps_its_own_attributes():
 @pytest.mark.parametrize(
     "path",
     [
+        "ops.call plan",
         "ops.matmul matmul",
         "ops.conv conv",
         "ops.elementwise fma",
