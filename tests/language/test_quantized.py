@@ -170,3 +170,11 @@ def test_bad_arguments():
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+def test_a_big_endian_file_is_refused(tmp_path):
+    file = gguf.GGUFWriter(tmp_path / "big.gguf", "llama", endianess=gguf.GGUFEndian.BIG)
+    file.add_tensor("w", tensor("Q8_0", 4).data, raw_dtype=gguf.GGMLQuantizationType.Q8_0)
+    file.write_header_to_file(), file.write_kv_data_to_file(), file.write_tensors_to_file(), file.close()
+    with pytest.raises(ValueError, match="big-endian"):
+        jd.Quantized.from_gguf(gguf.GGUFReader(tmp_path / "big.gguf").tensors[0])

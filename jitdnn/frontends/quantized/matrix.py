@@ -100,6 +100,11 @@ class Quantized(Encoded):
             raise TypeError(
                 f"from_gguf takes a tensor of type {', '.join(kinds)}, not {name or type(tensor).__name__}"
             )
+        # The reader leaves a block's bytes as they are, and gives the shape in the file's byte order.
+        if not np.asarray(getattr(tensor, "shape", 0)).dtype.isnative:
+            raise ValueError(
+                "the tensor is from a big-endian GGUF file: convert that with gguf-convert-endian"
+            )
         (form, size, *_), raw = kinds[name], np.ascontiguousarray(tensor.data)
         if raw.ndim != 2 or raw.dtype != np.uint8 or raw.shape[1] % size:
             raise ValueError(
