@@ -160,6 +160,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     ">=": np.greater_equal,
     "is_nan": np.isnan,
     "floor_div": np.floor_divide,
+    "scale": lambda x, n: np.ldexp(x, n.astype(np.int32)),
     "shl_by": np.left_shift,
     "shr_by": np.right_shift,
     **{name: getattr(np, name) for name in _NUMPYS_OWN.split()},

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import gc
 import math
+import numbers
 import pickle
 import types
 import weakref
@@ -266,6 +267,12 @@ def test_errors_are_numpys():
         (ValueError, lambda x: x[:0].max()),
         (ValueError, lambda x: x.astype(int) ** (x.astype(int) - 9)),
         (ValueError, lambda x: np.einsum("ij,ij->i", x, x.T)),
+        (ValueError, lambda x: np.diff(x, -1)),
+        (ValueError, lambda x: np.tile(x, -1)),
+        (ValueError, lambda x: x.take([0], mode="nearest")),
+        (ValueError, lambda x: np.average(x, 0, x[0])),
+        (ValueError, lambda x: np.meshgrid(x[0], x[1], indexing="yx")),
+        (TypeError, lambda x: x.argmax(0.5)),
         (TypeError, lambda x: np.add(x, x, out=x.astype(int))),
         (OverflowError, lambda x: x.astype("u1") + 300),
     ]:
@@ -323,6 +330,7 @@ def test_plain_arrays_take_traced_indices_and_values():
         (lambda x: STATE.__setitem__(0, x[0]), "Python number"),
         (lambda x: HOLDER.content[x.argmax() + np.arange(2)], "like=x"),
         (lambda x: np.diff(x, prepend=0), "prepend"),
+        (lambda x: np.put_along_axis(x, x.argmax()[None], 0, None), "flat view"),
         (lambda x: jd.layer_norm(x, eps=x[0]), "Python number"),
     ],
 )
@@ -335,6 +343,31 @@ def test_what_cannot_be_traced_names_the_line_and_the_remedy(function, words):
         and f'test_calls.py", line {function.__code__.co_firstlineno}\n    (lambda x' in message
     )
     assert isinstance(caught.value, TypeError) and not STATE.any()
+
+
+def test_a_function_sees_the_classes_that_it_was_given():
+    def kinds(*values):
+        classes = np.ndarray, float, np.float32, numbers.Real
+        return [[np.isscalar(x), *(isinstance(x, kind) for kind in classes)] for x in values]
+
+    arguments = normal(3), np.float32(2), 0.5
+    assert jd.jit(kinds)(*arguments) == kinds(*arguments)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_is_not_taken_for_an_array():
+    matrix = np.matrix(normal(3, 3))
+    for function, argument in [(lambda x: x * x, matrix), (lambda x: x * matrix, normal(3, 3))]:
+        with pytest.raises(TypeError, match=r"np\.matrix"):
+            jd.jit(function)(argument)
+
+
+@pytest.mark.parametrize(
+    "wrap", [iter, collections.deque, dataclasses.make_dataclass("Slots", "x", slots=True)]
+)
+def test_a_result_that_hides_a_traced_array_is_refused(wrap):
+    with pytest.raises(jd.TraceError, match="a result inside"):
+        jd.jit(lambda x: wrap(x + 1))(normal(3))
 
 
 def test_a_traced_array_is_useless_outside_its_trace():

@@ -131,6 +131,10 @@ np.take_along_axis(x, x.argmax(1, keepdims=True), 1); TABLE[x.argmin(2)]; np.tak
 np.where(x > 0, x, 0); np.clip(x, -0.5, x[0]); x.clip(None, 0); np.round(x, 1)
 np.nan_to_num(1 / np.trunc(x)) > 1e30; np.isclose(x, x[0]); np.meshgrid(x[0, 0], x[0, :, 0]); divmod(x, 0.3)
 2 ** x; np.array([x.max(), 1]); np.zeros((2, 3)) + x.max(); x[:, :0].sum(1); x[:0].mean(1); x[:, :0] @ TABLE
+np.sum(x, 0, None, None, True); x.std(1, None, None, 1); np.clip(x, 0, 1, x); x.take([7], 0, None, 'wrap')
+np.nan_to_num(x / np.trunc(x) * 0, False, 5); np.isclose(np.log(x), np.log(x), equal_nan=True)
+np.average(x, (2, 0), abs(x[:, 0].T)); np.array(x[0, 0], ndmin=3); np.eye(6)[x.argmax(2)]; np.tril(x[0, 0])
+x + np.ldexp(np.asarray(TABLE[:, 0], like=x), 3)
 x[..., :0] @ TABLE[:0]; np.add(x, 1, dtype='f8'); x.astype(int) @ PLACES.reshape(6)
 """
 

@@ -44,7 +44,9 @@ def test_a_cpu_gets_its_record(vendor, family, name, features, l1, expected, por
 
 
 @pytest.mark.parametrize("record", [*CORES, core.unknown(48 << 10)], ids=lambda each: each.name)
-def test_every_figure_has_a_source_and_every_record_plans_right_results(record, monkeypatch, fresh_plans, rng):
+def test_every_figure_has_a_source_and_every_record_plans_right_results(
+    record, monkeypatch, fresh_plans, rng
+):
     assert len(list(record.figures())) == len(record) - 2
     monkeypatch.setattr(machine(), "core", record)
     x, w = (rng.integers(-3, 4, shape).astype(np.float32) for shape in [(1, 20, 9, 9), (40, 20, 3, 3)])
@@ -64,7 +66,11 @@ def test_the_slowest_resource_decides():
 
 @pytest.mark.parametrize(
     ("vendor", "isa", "expected"),
-    [(INTEL, "avx512_fp16", "vfmadd231ps"), (INTEL, "avx512_bf16", "vdpbf16ps"), (AMD, "avx512_fp16", "vdpbf16ps")],
+    [
+        (INTEL, "avx512_fp16", "vfmadd231ps"),
+        (INTEL, "avx512_bf16", "vdpbf16ps"),
+        (AMD, "avx512_fp16", "vdpbf16ps"),
+    ],
 )
 def test_a_slow_bfloat16_dot_is_passed_over_unless_its_level_is_named(
     vendor, isa, expected, monkeypatch, fresh_plans

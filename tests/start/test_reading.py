@@ -70,7 +70,7 @@ def has_unknown_numbers(model):
 
 
 @pytest.mark.parametrize("raw", [False, True])
-@pytest.mark.parametrize("dtype", "f2 f4 f8 i1 i2 i4 i8 u1 u2 u4 u8 ?".split())
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"])
 def test_every_way_to_hold_a_tensor(dtype, raw):
     values = np.array([[0, 1, -1], [2**40 + 3, -(2**62), 127]]).astype("i2" if dtype == "f2" else "i8")
     values = values.astype(dtype)

@@ -204,6 +204,8 @@ def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Trac
     x = lift(a).reshape(-1) if axis is None or not lift(a).ndim else lift(a)
     length = x.shape[along := axis_of(axis or 0, x.ndim)]
     places = indices if isinstance(indices, Tracer) else np.asarray(_item(indices))
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     if mode != "raise" or _is_mask(places):
         places = places.astype(np.intp)
         places = {"raise": places, "wrap": places % (length or 1), "clip": np.clip(places, 0, length - 1)}[
@@ -228,5 +230,9 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tracer:
 
 
 @implements()
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if axis is None:
+        raise refusal(
+            "np.put_along_axis with axis=None", "Index a flat view: x.reshape(-1)[indices] = values."
+        )
     arr[_along(writable(arr), indices, axis)] = values

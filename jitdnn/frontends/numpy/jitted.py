@@ -32,7 +32,7 @@ from ..jit import TraceError, jit
 from .families import MOST_TEMPLATES, Call, Family
 from .nesting import Flattening, Nest, Static
 from .second_try import with_stand_ins
-from .trace import Constants, PlainArrayError, Trace, active, is_supported
+from .trace import Constants, PlainArrayError, Trace, active, is_supported, refuse_matrix
 from .tracer import Flavour
 from .tracing import Argument, Finish, graph_of
 
@@ -100,6 +100,7 @@ def _readable(array: Array) -> Array:
 
 
 def _described(given: object, array: Array) -> Argument:
+    refuse_matrix(given)
     flavour = (
         Flavour.SCALAR
         if isinstance(given, np.generic)

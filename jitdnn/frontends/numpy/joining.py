@@ -100,6 +100,8 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 @implements()
 def tile(A: Any, reps: Any) -> Tracer:
     x, counts = lift(A), shape_of(reps)
+    if any(count < 0 for count in counts):
+        raise ValueError("negative dimensions are not allowed")
     pairs = list(
         zip((1,) * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape, strict=True)
     )
@@ -114,6 +116,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise refusal(f"np.pad with mode={mode!r}", "It takes constant, edge, reflect, symmetric and wrap.")
     x = lift(array)
+    if isinstance(pad_width, dict):
+        by_axis = {axis_of(axis, x.ndim): pair for axis, pair in pad_width.items()}
+        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(x.ndim)]
     widths = np.broadcast_to(pad_width, (x.ndim, 2))
     if not (widths.dtype.kind in "iu" or is_symbolic(widths.flat)) or (widths < 0).any():
         raise ValueError(f"pad_width must hold integers from 0 up, not {pad_width!r}")
@@ -149,6 +154,8 @@ def _picked(x: Tracer, axis: int, places: Any) -> Any:
 
 @implements()
 def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Any, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     places = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     grids = [
         reshape(each, [-1 if axis == place else 1 for axis in range(len(xi))])
@@ -159,9 +166,9 @@ def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Any,
 
 @implements()
 def tril(m: Tracer, k: int = 0) -> Any:
-    return np.where(np.tri(m.shape[-2], m.shape[-1], k, bool), m, m.dtype.type(0))
+    return np.where(np.tri(m.shape[-2:][0], m.shape[-1], k, bool), m, m.dtype.type(0))
 
 
 @implements()
 def triu(m: Tracer, k: int = 0) -> Any:
-    return np.where(np.tri(m.shape[-2], m.shape[-1], k - 1, bool), m.dtype.type(0), m)
+    return np.where(np.tri(m.shape[-2:][0], m.shape[-1], k - 1, bool), m.dtype.type(0), m)

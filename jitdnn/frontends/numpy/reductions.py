@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from ...graph.sizes import is_symbolic
 from ...graph.views import View
 from ...isa.types import BOOL, S32, U8
 from ...ops.op import Shape
+from .shapes import moveaxis
 from .trace import refusal
 from .tracer import HANDLERS, DType, Tracer, implements
 from .ufuncs import where as choose
@@ -97,7 +99,7 @@ def _truth(
 
 def _place(op: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     x = lift(a)
-    axes = _axes(x, None) if axis is None else _axes(x, int(axis))
+    axes = _axes(x, None) if axis is None else _axes(x, operator.index(axis))
     if 0 in [x.shape[each] for each in axes]:
         raise ValueError(f"attempt to get arg{op[:3]} of an empty sequence")
     places = builder().first_extreme(op, computable(x), axes)
@@ -186,7 +188,11 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
         return mean(a, axis, keepdims=keepdims)
     x, w = lift(a), lift(weights)
     if w.shape != x.shape:
-        w = w.reshape([x.shape[each] if each == axis_of(axis, x.ndim) else 1 for each in range(x.ndim)])
+        if axis is None:
+            raise TypeError("axis must be given when the shapes of a and weights differ")
+        if w.shape != tuple([x.shape[each] for each in axes_of(axis, x.ndim)]):
+            raise ValueError(f"weights of shape {w.shape} do not suit axis {axis} of the shape {x.shape}")
+        w = moveaxis(w[(..., *[None] * (x.ndim - w.ndim))], range(w.ndim), axis)
     dtype = np.result_type(x.dtype, w.dtype, *["f8"] * (x.dtype.kind in "biu"))
     return np.multiply(x, w, dtype=dtype).sum(axis, keepdims=keepdims) / w.sum(axis, dtype, keepdims=keepdims)
 
@@ -243,6 +249,8 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Tracer:
 
 @implements()
 def diff(a: Any, n: int = 1, axis: Any = -1) -> Any:
+    if n < 0:
+        raise ValueError(f"order must be non-negative but got {n}")
     x: Any = lift(a)
     before = (slice(None),) * axis_of(axis, x.ndim)
     for _ in range(n):

@@ -20,7 +20,7 @@ import numpy as np
 from .tracer import HANDLERS, Tracer
 from .values import holds_a_tracer, lift
 
-_MAKERS = ("zeros", "ones", "empty", "full")
+_MAKERS = ("zeros", "ones", "empty", "full", "eye", "identity")
 _CONVERTERS = ("array", "asarray", "asanyarray", "ascontiguousarray")
 
 

@@ -228,9 +228,11 @@ for _name, _value in (("zeros", 0), ("ones", 1), ("empty", 0)):
 
 
 @implements("asarray", "asanyarray")
-def _asarray(a: Any, dtype: Any = None, order: str = "K", *, copy: bool | None = None) -> Tracer:
+def _asarray(
+    a: Any, dtype: Any = None, order: str = "K", *, copy: bool | None = None, ndmin: int = 0
+) -> Tracer:
     x = astype(x := lift(a), x.dtype if dtype is None else dtype, order=order or "K", copy=bool(copy))
-    return x if x._flavour is Flavour.ARRAY else x[...]
+    return x if x._flavour is Flavour.ARRAY and x.ndim >= ndmin else x[(*[None] * (ndmin - x.ndim), ...)]
 
 
 HANDLERS.update(array=partial(_asarray, copy=True), ascontiguousarray=partial(_asarray, order="C"))

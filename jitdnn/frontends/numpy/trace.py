@@ -38,6 +38,13 @@ def users_line() -> Source | None:
     return frame and Source(frame.f_code.co_filename, frame.f_lineno)
 
 
+def is_asked_by_user(frame: FrameType) -> bool:
+    """Of a question about a value's class, which a helper may be asking for its caller."""
+    while frame.f_code.co_name in ("__instancecheck__", "isscalar") and frame.f_back:
+        frame = frame.f_back
+    return not frame.f_globals.get("__name__", "").startswith(_LIBRARIES)
+
+
 class PlainArrayError(TraceError):
     """A plain array met a traced one where numpy has no hook. `second_try` may get past that."""
 
@@ -51,6 +58,11 @@ def refusal(what: str, remedy: str, kind: type[TraceError] = TraceError) -> Trac
 @lru_cache(256)
 def is_supported(dtype: np.dtype[Any]) -> bool:
     return dtype.name in BY_NUMPY_NAME
+
+
+def refuse_matrix(value: object) -> None:
+    if isinstance(value, np.matrix):
+        raise TypeError("jit cannot take an np.matrix, whose * and ** are not an array's: pass its .A")
 
 
 def check_type(dtype: np.dtype[Any], what: str) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from types import SimpleNamespace
@@ -24,7 +25,7 @@ from ...isa.types import Type
 from ...ops.op import Shape
 from ...ops.run import Call
 from ...reference.cast import type_of
-from .trace import PlainArrayError, Trace, current, refusal
+from .trace import PlainArrayError, Trace, current, is_asked_by_user, refusal
 
 DType = np.dtype[Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -38,6 +39,21 @@ pow:power matmul:matmul and:bitwise_and or:bitwise_or xor:bitwise_xor lshift:lef
 divmod:divmod"""
 _ONE_WAY = """lt:less le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal
 neg:negative pos:positive abs:absolute invert:invert"""
+# Where numpy's functions take `out` by position, and the parameters after it
+_FROM_OUT_ON = {
+    name: (place, ("out", *others.split()))
+    for names, place, others in [
+        ("sum prod", 3, "keepdims initial where"),
+        ("max min amax amin", 2, "keepdims initial where"),
+        ("any all ptp", 2, "keepdims"),
+        ("mean", 3, "keepdims"),
+        ("var std", 3, "ddof keepdims"),
+        ("take", 3, "mode"),
+        ("argmax argmin round around dot outer concatenate stack", 2, ""),
+        ("cumsum cumprod clip", 3, ""),
+    ]
+    for name in names.split()
+}
 _PASS_AN_INT = "Use np.where to choose, or pass the value as an int or a bool, which are constants."
 
 
@@ -161,6 +177,13 @@ class Tracer(Traced):
 
     # An array's attributes
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that the function's own `isinstance(x, np.ndarray)` takes the branch that it would untraced."""
+        if not is_asked_by_user(sys._getframe(1)):
+            return Tracer
+        return np.ndarray if self._flavour is Flavour.ARRAY else float if self._is_weak else self.dtype.type
+
     @property
     def shape(self) -> Shape:
         return self._geometry.shape
@@ -251,6 +274,9 @@ def _handled(name: str, args: Any, keywords: dict[str, Any]) -> Any:
         raise refusal(
             f"np.{name}", "Call it outside the jitted function, or write it with those that jit lists."
         )
+    place, names = _FROM_OUT_ON.get(name, (len(args), ()))
+    if 0 < len(args) - place <= len(names):
+        args, keywords = args[:place], dict(zip(names, args[place:], strict=False), **keywords)
     out = keywords.pop("out", None)
     try:
         result = handler(*args, **keywords)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ def graph_of(
         for static in flattening.statics:
             if isinstance(static.value, Size):
                 raise refusal("a result that is a size", "Return it in an array.")
-            if any(isinstance(each, Tracer) for each in getattr(static.value, "__dict__", {}).values()):
+            if _hides_a_tracer(static.value):
                 raise refusal(
                     f"a result inside a {type(static.value).__name__}", "Return a tuple, a list or a dict."
                 )
@@ -72,6 +73,12 @@ def graph_of(
     finally:
         active.reset(outer)
     return trace.builder.graph, _finish(shape_of_result, [each._flavour for each in results])
+
+
+def _hides_a_tracer(value: object) -> bool:
+    """An iterator may make one later, and would be spent by the second call."""
+    parts = *getattr(value, "__dict__", {}).values(), *gc.get_referents(value)
+    return isinstance(value, Iterator) or any(isinstance(each, Tracer) for each in parts)
 
 
 def _finish(structure: Structure, flavours: Sequence[Flavour]) -> Finish | None:

@@ -208,7 +208,9 @@ def fix(x: Any) -> Any:
 
 
 @implements()
-def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if not copy and lift(x)._flavour is Flavour.ARRAY:
+        return assign(x, nan_to_num(x, True, nan, posinf, neginf))
     if (x := lift(x)).dtype.kind != "f":
         return x.copy("K")
     largest = np.finfo(x.dtype).max
@@ -219,9 +221,10 @@ def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -
 
 
 @implements()
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     b = b if is_weak(b) else astype(b, promoted(b, 1.0))
-    return (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    is_close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return is_close | np.isnan(a) & np.isnan(b) if equal_nan else is_close
 
 
 @implements()

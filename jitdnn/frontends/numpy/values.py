@@ -21,7 +21,7 @@ from ...ops.loop import broadcast_shape
 from ...ops.op import Shape
 from ...ops.run import Constant
 from ...reference.cast import cast, numpy_type, type_of
-from .trace import PlainArrayError, check_type, current, refusal
+from .trace import PlainArrayError, check_type, current, refusal, refuse_matrix
 from .tracer import DType, Flavour, Memory, Tracer, implements
 
 AxisError: Any = getattr(np, "exceptions", np).AxisError
@@ -52,6 +52,7 @@ def lift(value: Any) -> Tracer:
         return lift(np.stack(list(map(lift, value))))
     if isinstance(array := as_array(value), Tracer):
         return array
+    refuse_matrix(value)
     check_type(array.dtype, "a value")
     trace, is_scalar = current(), np.isscalar(value)
     view = trace.builder.scalar(array) if is_scalar else trace.constant(array)
