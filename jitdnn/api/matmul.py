@@ -17,8 +17,11 @@ _bind = deferred("matmul", "bind")
 _multiply_once = deferred("sparse.product", "multiply_once")
 
 
-def _if_sparse(a: object, b: object, *rest: object) -> Array | None:
-    return _multiply_once(a, b, *rest) if is_sparse(a) or is_sparse(b) else None
+def _if_sparse(
+    a: object, b: object, out: object, post_args: object, algorithm: object, *rest: object
+) -> Array | None:
+    is_plain = (is_sparse(a) or is_sparse(b)) and isinstance(algorithm, str) and algorithm == "auto"
+    return _multiply_once(a, b, out, post_args, *rest) if is_plain else None
 
 
 _dispatcher = LazyDispatcher(_bind, out_at=2, detour=_if_sparse)
@@ -31,6 +34,7 @@ def matmul(
     *,
     out: Array | None = None,
     post_args: Sequence[npt.ArrayLike] | None = None,
+    algorithm: str = "auto",
     dtype: npt.DTypeLike | None = None,
     bias: npt.ArrayLike | None = None,
     scale: npt.ArrayLike | None = None,
@@ -50,6 +54,8 @@ def matmul(
 
     out: receives the result, and is returned. It may overlap an input.
     post_args: one array for each "add" or "mul" in `post_ops`, broadcast against the result.
+    algorithm: "strassen" permits Strassen's method for large floats. It is faster, but its error is
+        larger, and a NaN or an infinity may spoil other rows and columns.
     dtype: the result's type.
     bias: broadcast against the result.
     scale: a scalar, or one value for each column.
@@ -63,7 +69,7 @@ def matmul(
     threads: the most threads to use. The result does not depend on it.
     """
     return _dispatcher.call(
-        a, b, out, post_args, dtype, bias, scale, zero_point, post_ops,
+        a, b, out, post_args, algorithm, dtype, bias, scale, zero_point, post_ops,
         fpmath, accumulation, ftz, isa, threads,
     )  # fmt: skip
 
@@ -90,6 +96,7 @@ class Matmul(Primitive):
         *,
         a: npt.ArrayLike | Sparse | None = None,
         b: npt.ArrayLike | Sparse | Encoded | None = None,
+        algorithm: str = "auto",
         dtype: npt.DTypeLike | None = None,
         bias: npt.ArrayLike | None = None,
         scale: npt.ArrayLike | None = None,
@@ -106,6 +113,6 @@ class Matmul(Primitive):
             from .binding.matmul import MatmulConstants
 
         shared = bias, scale, zero_point, post_ops, fpmath, accumulation, ftz, isa, threads
-        options = Options.parse(dtype, *shared, invariant=invariant, may_be_wide=True)
+        options = Options.parse(dtype, *shared, invariant=invariant, algorithm=algorithm, may_be_wide=True)
         constants = MatmulConstants(options.detached(), a, b)
         self._prepare(constants.bind, constants.arguments, options.most_threads)

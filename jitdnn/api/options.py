@@ -16,6 +16,7 @@ from .cpu import level_for, positive_threads
 from .postops import PostOp, parse_post_ops
 
 _FPMATH = {name: name for name in ("strict", "bf16", "f16", "int8", "any")}
+_ALGORITHMS = {name: name for name in ("auto", "direct", "strassen")}
 _ACCUMULATION = {"strict": "strict", "relaxed": "relaxed", "f16": "relaxed", "any": "relaxed"}
 
 
@@ -31,6 +32,7 @@ class Options(NamedTuple):
     level: Level
     most_threads: int | None
     asked: tuple[object, ...]  # fpmath, accumulation and isa as given: the level suits only this CPU
+    is_strassen: bool = False
 
     @classmethod
     def parse(
@@ -47,6 +49,7 @@ class Options(NamedTuple):
         threads: object,
         *,
         invariant: object = False,
+        algorithm: object = "auto",
         may_be_wide: bool = False,
     ) -> Options:
         """If the operands `may_be_wide` and turn out not to be, `real` finishes the checks."""
@@ -61,6 +64,7 @@ class Options(NamedTuple):
             level_for(isa),
             None if threads is None else positive_threads(threads),
             (fpmath, accumulation, isa),
+            _choice(algorithm, "algorithm", _ALGORITHMS) == "strassen",
         )
 
     def real(self) -> Options:
@@ -73,7 +77,7 @@ class Options(NamedTuple):
         return self
 
     def keywords(self) -> dict[str, object]:
-        """Plain values that `parse` would turn into these options. Older releases lack the switches."""
+        """Plain values that `parse` would turn into these options. Older releases lack the later ones."""
         switches = [name for name in ("ftz", "invariant") if getattr(self.precision, name)]
         return {
             "dtype": self.dtype and self.dtype.numpy_name,
@@ -83,6 +87,7 @@ class Options(NamedTuple):
             "post_ops": [(op.name, *op.parameters) if op.parameters else op.name for op in self.post_ops],
             **dict(zip(("fpmath", "accumulation", "isa"), self.asked, strict=True)),
             **dict.fromkeys(switches, True),
+            **({"algorithm": "strassen"} if self.is_strassen else {}),
             "threads": self.most_threads,
         }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import ClassVar, NamedTuple
 
 from ..isa import convert
@@ -86,6 +86,7 @@ class Epilogue(NamedTuple):
     arrays: tuple[Matrix, ...]
     out: Matrix
     sums_are_flushed: bool = False  # by the instruction that made them, so none is subnormal
+    updates: tuple[Expr, ...] = ()  # further results, which replace the first arrays
 
     @classmethod
     def of(cls, expr: Expr | None, matrices: Iterable[Matrix | Strides]) -> Epilogue:
@@ -98,8 +99,8 @@ class Epilogue(NamedTuple):
         return *self.arrays, self.out
 
     def transposed(self) -> Epilogue:
-        return Epilogue(
-            self.expr, tuple([array.transposed() for array in self.arrays]), self.out.transposed()
+        return self._replace(
+            arrays=tuple([array.transposed() for array in self.arrays]), out=self.out.transposed()
         )
 
     def is_light(self, vec: Vectors) -> bool:
@@ -189,18 +190,19 @@ class Epilogue(NamedTuple):
                 vec.of(node.type), address(node.value), array.type, count, array.column_stride
             )
 
-        def store(value: Vec) -> None:
+        def store(value: Vec, index: int = -1) -> None:
             if self.sums_are_flushed and self.out.type is BF16 and not self.expr:
                 convert.store_flushed(vec, address(-1), value, count, self.out.column_stride)
                 return
-            lanes = vec.of(self.expr.type) if self.expr else vec
-            convert.store(lanes, address(-1), value, self.out.type, count, self.out.column_stride)
+            lanes, matrix = vec.of(self.expr.type) if self.expr else vec, self.matrices[index]
+            convert.store(lanes, address(index), value, matrix.type, count, matrix.column_stride)
 
         with asm.scope():
             offsets = (column * matrix.column_stride for matrix in self.matrices)
             if isinstance(at[-1], Mem) or not all(isinstance(offset, int) for offset in offsets):
                 spare = asm.gpr()
             if self.expr:
-                emit(asm, [(self.expr, store)], load, {read(SUMS, vec.type): sums})
+                updates = [(each, partial(store, index=index)) for index, each in enumerate(self.updates)]
+                emit(asm, [*updates, (self.expr, store)], load, {read(SUMS, vec.type): sums})
             else:
                 store(sums)

@@ -23,8 +23,11 @@ class Launch(NamedTuple):
     cycles: float = 0  # an estimate, for one thread
 
     def shifted(self, offsets: Mapping[str, int]) -> "Launch":
-        """On buffers that start so many bytes further on. A task begins with each buffer's offset."""
-        moves = [offsets.get(name, 0) for name in self.buffers]
+        """On buffers that start so many bytes further on."""
+        return self.moved([offsets.get(name, 0) for name in self.buffers])
+
+    def moved(self, moves: Sequence[int]) -> "Launch":
+        """The same, with an offset for each buffer in turn. A task begins with those offsets."""
         shares = [[[*map(add, task, moves), *task[len(moves) :]] for task in share] for share in self.shares]
         return self._replace(shares=shares)
 

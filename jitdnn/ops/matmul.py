@@ -143,7 +143,8 @@ class MatmulOp(ProductOp):
             return None
         dispatch = context.level, problem.a.type, problem.b.type, Size(*problem[:3])
         unit = remembered(self.precision.unit, *dispatch)
-        if not (choice := remembered(for_stacks.choose, *for_stacks.class_of(problem, context.target), unit)):
+        nominal, is_far = for_stacks.class_of(problem, context.target)
+        if not (choice := remembered(for_stacks.choose, nominal, is_far, unit, context.target)):
             return None
 
         def notes() -> Iterator[str]:

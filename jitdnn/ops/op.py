@@ -97,6 +97,7 @@ class Op(ABC):
     operands: ClassVar[tuple[str, ...]] = ()  # the first inputs' names. Any others are "arg0", "arg1", ...
     overwritable: ClassVar[tuple[str, ...]] = ()  # those that may be the result itself, as the others may
     contiguous: ClassVar[tuple[str, ...]] = ()  # those, and perhaps OUT, whose strides its kernels assume
+    writes_once: ClassVar[bool] = True  # if not, sums gather in the result, so it is never an input too
 
     @property
     def flushes(self) -> bool:

@@ -206,7 +206,7 @@ class Call(NamedTuple):
         for index, source in enumerate(inputs):
             if not isinstance(source, Constant) and overlap(source, out):
                 may_be_out = index >= len(op.operands) or op.operands[index] in op.overwritable
-                if not (may_be_out and _is_same_view(source, out)):
+                if not (may_be_out and op.writes_once and _is_same_view(source, out)):
                     return None, in_place
                 in_place[index] = True
         return out, in_place

@@ -18,8 +18,10 @@ from .native import address_of, function_at
 SCRATCH_BYTES = 4 << 20  # per thread; only the pages that a kernel touches become real
 WORKSPACE_BYTES = 512 << 10  # after the scratch, for the fast entry; it starts with a word of 0
 SHARED_AT, SHARED_BYTES = 5 << 20, 1 << 20  # from a calling thread's scratch: what a launch leaves the next
+LARGE_SHARED = range(SHARED_BYTES, 19 << 20)  # further bytes of that buffer, for Strassen's copies
 ARENA_BYTES = 32 << 20  # for programs' intermediate arrays, in a thread that calls them
-ARENA_AT = 6 << 20  # from the scratch
+ARENA_AT = SHARED_AT + LARGE_SHARED.stop  # from the scratch
+_LARGE_AT, _LARGE_BYTES = SHARED_AT + LARGE_SHARED.start, len(LARGE_SHARED) + ARENA_BYTES  # those two
 _CACHE_LINE = 64
 
 
@@ -89,11 +91,11 @@ def own_scratch() -> int:
     scratch = _thread_local()(key)
     if not scratch:
         scratch = new_scratch(ARENA_AT + ARENA_BYTES)
-        system.prefer_huge_pages(scratch + ARENA_AT, ARENA_BYTES)
+        system.prefer_huge_pages(scratch + _LARGE_AT, _LARGE_BYTES)
         function_at(system.symbol(system.SET_THREAD_LOCAL), 2)(key, scratch)
     return scratch
 
 
 def release_own_arena() -> None:
     """Gives its pages back to the system."""
-    system.discard(own_scratch() + ARENA_AT, ARENA_BYTES)
+    system.discard(own_scratch() + _LARGE_AT, _LARGE_BYTES)

@@ -12,6 +12,7 @@ from ...ops.matmul import MatmulOp, MatrixPacker
 from ...ops.precision import Size, sum_type
 from ...ops.product import Shapes
 from ...ops.run import Call, Constant
+from ...ops.strassen import StrassenOp
 from ...reference.cast import type_of
 from ..arrays import Array, Encoded, Traced, as_numbers, as_operand, is_untyped, known_type
 from ..blocked import Blocked
@@ -49,20 +50,38 @@ def _bind_blocked(options: Options, a: object, b: Blocked, out: object, post_arg
     return Call(BlockedMatmulOp(*fields, format=form), inputs, result, options.level, options.threads)
 
 
-def _check_invariant(options: Options, a: object, b: object) -> None:
+def _check_kinds(options: Options, a: object, b: object) -> None:
+    if options.is_strassen and (
+        options.precision.invariant or isinstance(b, Encoded) or is_sparse(a) or is_sparse(b)
+    ):
+        raise ValueError("algorithm='strassen' needs two dense operands, and cannot be invariant")
     if options.precision.invariant and (b is None or is_sparse(a) or is_sparse(b)):
         raise ValueError("invariant=True needs a dense a, and a dense or Quantized b given to Matmul(b=...)")
+
+
+def _check_strassen(a: Type, b: Type, result: Type) -> None:
+    if any(each.integer or each.part for each in (a, b)):
+        raise ValueError(f"algorithm='strassen' needs real floats, not {a.numpy_name} and {b.numpy_name}")
+    if result is not (sums := sum_type(a, b)):
+        raise ValueError(
+            f"algorithm='strassen' gathers its sums in the result, so that must be {sums.numpy_name}, "
+            f"not {result.numpy_name}: pass dtype=np.{sums.numpy_name}"
+        )
 
 
 def _bind_parsed(options: Options, a: object, b: object, out: object, post_args: object) -> Call:
     if isinstance(a, Encoded):
         raise TypeError("a Quantized can only be b: np.asarray(a) decodes it")
     if isinstance(b, Encoded) or is_sparse(a) or is_sparse(b):
-        _check_invariant(options.real(), a, b)
+        _check_kinds(options.real(), a, b)
         bind = b._bind if isinstance(b, Encoded) else None
         call: Call = bind(options, a, out, post_args) if bind else _bind_sparse(options, a, b, out, post_args)
         return call
-    if isinstance(b, Blocked) and (in_place := _bind_blocked(options, a, b, out, post_args)):
+    if (
+        isinstance(b, Blocked)
+        and not options.is_strassen
+        and (in_place := _bind_blocked(options, a, b, out, post_args))
+    ):
         return in_place
     right: Array | Constant
     if isinstance(b, Constant):
@@ -83,13 +102,24 @@ def _bind_parsed(options: Options, a: object, b: object, out: object, post_args:
     else:
         fields, arrays, result = bind_product(options.real(), a_type, b_type, shapes.result, out, post_args)
     kind = InvariantMatmulOp if options.precision.invariant else MatmulOp
+    if options.is_strassen:
+        _check_strassen(a_type, b_type, fields[0])
+        kind = StrassenOp
     return Call(kind(*fields, sums), [left, right, *arrays], result, options.level, options.threads)
 
 
 def bind(
-    a: object, b: object, out: object, post_args: object, dtype: npt.DTypeLike | None, *options: object
+    a: object,
+    b: object,
+    out: object,
+    post_args: object,
+    algorithm: object,
+    dtype: npt.DTypeLike | None,
+    *options: object,
 ) -> Call:
-    return _bind_parsed(Options.parse(dtype, *options, may_be_wide=True), a, b, out, post_args)
+    return _bind_parsed(
+        Options.parse(dtype, *options, algorithm=algorithm, may_be_wide=True), a, b, out, post_args
+    )
 
 
 def _constant_weights(options: Options, b: Array) -> Constant:
@@ -97,7 +127,7 @@ def _constant_weights(options: Options, b: Array) -> Constant:
     options.check_columns(b.shape[-1] if b.ndim > 1 else 1)
     element = type_of(b.dtype)
     sums = sums_in(working_type(element, element, options.dtype)) if element in WIDE_TYPES else None
-    if not machine().generates(level := options.level):
+    if not machine().generates(level := options.level) or options.is_strassen:
         return Constant(b)
     packer = MatrixPacker.of(options.precision, level, element, element, b.shape, sums)
     return Constant(b, (packer, level, options.threads))
@@ -107,7 +137,7 @@ class MatmulConstants:
     """A prepared primitive's state. It does not refer back to the primitive, which is thus freed at once."""
 
     def __init__(self, options: Options, a: object, b: object) -> None:
-        _check_invariant(options, a, b)
+        _check_kinds(options, a, b)
         self.options = options
         self._unpacked: Array | None = None  # a dense `b`, as the sparse kernels read it
         self.given = {name: value for name, value in (("a", a), ("b", b)) if value is not None}

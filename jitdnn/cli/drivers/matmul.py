@@ -17,6 +17,7 @@ from jitdnn.cli.memory import require_memory
 
 _SHAPE = r"[0-9]{1,18}(?:x[0-9]{1,18})+"
 _CONSTANT_COPIES = 2  # a prepared primitive's own copy, and the packed one
+_STRASSEN_GROWTH = 64  # of a sum: 16 products over a quarter of K, whose factors are each sums of 4
 
 DESCRIPTOR = re.compile(rf"{_SHAPE}(?::{_SHAPE}){{1,2}}")
 
@@ -33,6 +34,7 @@ class MatmulCase(ProductCase, primitive="matmul"):
         Flag("--prepared", "the same as --constant b", sets=("constant", "b")),
         Flag("--constant a|b", "pack this operand once, with jd.Matmul", one_of("a", "b"), note="const {}"),
         Flag("--invariant", "give each row the same bits in any batch; b is then constant"),
+        Flag("--algorithm|--alg NAME", "auto, direct or strassen", str.lower, "auto", note="{}"),
         TRANSPOSE,
     )
 
@@ -42,7 +44,8 @@ class MatmulCase(ProductCase, primitive="matmul"):
             raise ValueError(f"{problem!r} is not a matmul problem: write MxK:KxN, as in 128x768:768x3072")
         a, b, self.result = read_shapes(self.descriptor)
         self.operations = 2 * math.prod(self.result) * a[-1]
-        self.operands = stored(self.read_product(a, b, a[-1], b[-1]), self.settings.transpose)
+        terms = a[-1] * (_STRASSEN_GROWTH if self.settings.algorithm == "strassen" else 1)
+        self.operands = stored(self.read_product(a, b, terms, b[-1]), self.settings.transpose)
         if constant := self.settings.constant or (self.settings.invariant and "b"):
             self.constant, size = constant, math.prod(a if constant == "a" else b)
             self.extra_bytes = _CONSTANT_COPIES * size * self.float_type.itemsize

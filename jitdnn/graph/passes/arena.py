@@ -58,7 +58,9 @@ def _typical_bytes(node: Node) -> int:
 def _overwritable(step: Step, candidates: Collection[Node], memories: Mapping[Node, Node]) -> Node | None:
     """An operand whose every element is read only where the last result's is written."""
     op, out = step.op, step.writes[-1]
-    is_lanewise = isinstance(op, ProductOp) or (isinstance(op, FusedOp) and not op.indirect)
+    is_lanewise = (isinstance(op, ProductOp) and op.writes_once) or (
+        isinstance(op, FusedOp) and not op.indirect
+    )
     if not is_lanewise or memories[out.node] is not out.node:
         return None
     lanewise = step.reads[len(op.operands) :]  # type: ignore[union-attr]

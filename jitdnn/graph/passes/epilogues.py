@@ -99,6 +99,6 @@ def fuse_epilogues(graph: Graph, steps: list[Step]) -> list[Step]:
                 del kept[product.position]
                 kept[step.position] = merged
                 break
-        if isinstance(op, ProductOp):
+        if isinstance(op, ProductOp) and op.writes_once:
             products[step.writes[0].node] = step
     return list(kept.values())

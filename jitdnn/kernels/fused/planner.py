@@ -110,16 +110,18 @@ def plan_loop(
     scalars: Sequence[int] = (),
     shifted: Shifted = (),
     may_prefetch: bool = False,
+    leader: int = -1,
 ) -> FusedLoop:
     """Reductions run over the `row` axes. No axis is empty.
 
     `may_stream` says that nothing has just brought the result's memory into the caches. With
-    `may_prefetch`, operands that are larger than L2 get a kernel of their own.
+    `may_prefetch`, operands that are larger than L2 get a kernel of their own. The `leader` is the buffer
+    that is walked in the order of its memory.
     """
     sizes = tuple([element.size for element in formula.types])
     start = list(origin or [0] * len(sizes))
     scans = formula.results[0].op == "scan"
-    outer, row = _forwards(outer, -1, start), list(row) if scans else _forwards(row, 0, start)
+    outer, row = _forwards(outer, leader, start), list(row) if scans else _forwards(row, 0, start)
     row_length = math.prod([axis.length for axis in row])
     if not outer and not row:
         outer = [Axis(1, sizes)]

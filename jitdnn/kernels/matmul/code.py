@@ -38,6 +38,8 @@ from ..target import CACHE_LINE, ceil_div
 from ..tile import Lookahead, PartialSums, Term, Tile, Weights
 from .schedule import Microkernel
 
+_DEPTH_FOR_A_ROW = 64  # values of K that are multiplied while a row of the updated arrays arrives
+
 
 class MatmulTask(IntEnum):
     """The kernel's own words."""
@@ -331,6 +333,14 @@ class _Matmul:
             ahead += self._further_along_k(a_at, b_at, tile.rows, columns)
         if micro.b_streams > 1:
             depth = tile.multiply_in_streams(a_at, b_at, depth, micro.b_streams)
+        elif self.epilogue.updates:
+            length = min(_DEPTH_FOR_A_ROW, depth.last // tile.rows) // per_pass * per_pass
+            with asm.scope():
+                updated = [asm.slot(cursor) for cursor in cursors[3:-1]]
+                with asm.loop(tile.rows, inner=False):
+                    depth.if_last(lambda: self._fetch_a_row(updated, columns))
+                    tile.multiply(a_at, b_at, batch, Span(asm, length), micro.unroll, ahead)
+            depth = depth.less(tile.rows * length)
         elif micro.out_ahead:
             with asm.scope():
                 asm.advance(pointer := asm.gpr(result), tile.rows * out.row_stride)
@@ -340,6 +350,15 @@ class _Matmul:
                 )
             depth = depth.less(tile.rows * per_pass)
         tile.multiply(a_at, b_at, batch, depth, micro.unroll, ahead)
+
+    def _fetch_a_row(self, rows: Sequence[Mem], columns: int) -> None:
+        """Of each array that the tile will add to. All its rows at once would fill the queue of misses."""
+        for cursor, array in zip(rows, self.epilogue.arrays, strict=True):
+            with self.asm.scope():
+                pointer, size = self.asm.gpr(cursor), columns * array.type.size
+                for offset in (*range(0, size, CACHE_LINE), size - 1):
+                    self.asm.prefetcht1(pointer + offset)
+            self.asm.advance(cursor, array.row_stride)
 
     def _further_along_k(self, a_at: Gpr, b_at: Gpr, rows: int, columns: int) -> Iterator[Lookahead]:
         """For B if it is read in place, and likewise for a transposed A."""

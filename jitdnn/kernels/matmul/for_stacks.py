@@ -22,7 +22,6 @@ _PRODUCTS_IN_A_PASS = 96  # of the inner loop
 _MOST_PERMUTATIONS = 128  # in the loop
 _PERMUTATION_CYCLES = {32: 0.9, 64: 1.35}  # by a vector's bytes, with its share of the other instructions
 _LEAST_FETCHED = 2048  # bytes. The hardware prefetcher keeps up with smaller matrices.
-_BYTES_PER_CYCLE = 28  # from L2
 
 
 class Choice(NamedTuple):
@@ -65,7 +64,7 @@ def _fetched(problem: MatmulProblem) -> Iterator[tuple[int, int]]:
             yield buffer, size
 
 
-def _by_tiles(problem: MatmulProblem, unit: DotUnit, is_far: bool) -> Iterator[Choice]:
+def _by_tiles(problem: MatmulProblem, unit: DotUnit, target: Target, is_far: bool) -> Iterator[Choice]:
     (m, k, n, (a, b, *_), *_), lanes = problem, unit.lanes
     if not (b.rows_are_dense and problem.out.rows_are_dense and unit.reads(b.type)):
         return
@@ -73,7 +72,7 @@ def _by_tiles(problem: MatmulProblem, unit: DotUnit, is_far: bool) -> Iterator[C
         return
     unit = FittedFma(unit.level, unit.a_type, b.type, unit.sum_type)
     nr = even_block(n, (4 if unit.level.evex else 3) * lanes, lanes)
-    if unit.level.evex and lanes < n <= lanes * 3 // 2:
+    if target.core.multiply_bytes <= unit.level.vector_bytes and lanes < n <= lanes * 3 // 2:
         nr = lanes  # a whole register and a half in one loop measured 8% slower than a tile for each
     vectors = ceil_div(nr, lanes)
     tiles = ceil_div(m, min(unit.max_rows(vectors), 12 if vectors == 1 else 8))
@@ -116,16 +115,16 @@ def _by_permutations(problem: MatmulProblem, unit: DotUnit) -> Iterator[Choice]:
             return
 
 
-def choose(problem: MatmulProblem, is_far: bool, unit: DotUnit) -> Choice | None:
+def choose(problem: MatmulProblem, is_far: bool, unit: DotUnit, target: Target) -> Choice | None:
     """None if the general kernel suits it better."""
     folds = problem.k >= _DEPTH_WORTH_FOLDING * problem.n**2
     if folds or type(unit) is not Fma or problem.a.type is not unit.a_type:
         return None
-    choices = [*_by_tiles(problem, unit, is_far), *_by_permutations(problem, unit)]
+    choices = [*_by_tiles(problem, unit, target, is_far), *_by_permutations(problem, unit)]
     if not choices:
         return None
     kernel, cycles = min(choices, key=lambda choice: choice.cycles)
-    return Choice(kernel, max(cycles, _bytes(problem) / _BYTES_PER_CYCLE))
+    return Choice(kernel, max(cycles, _bytes(problem) / target.core.l2_bytes))
 
 
 def shares(problem: MatmulProblem, choice: Choice, threads: int) -> Shares:
