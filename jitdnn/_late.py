@@ -9,11 +9,14 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 _ML_DTYPES_BYTES = 16 << 20  # about twice what importing version 0.7 takes
+
+IMPORTED = time.time()  # a file of jitdnn's that changes later may differ from the code that runs
 
 late_import = threading.RLock()
 

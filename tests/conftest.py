@@ -12,6 +12,7 @@
 `--cases N` runs at most N cases of each test.
 """
 
+import os
 import random
 
 import numpy as np
@@ -29,6 +30,8 @@ from jitdnn.runtime import entry
 from jitdnn.runtime.memory import SCRATCH_BYTES, SHARED_BYTES
 from tests.emulator.guest import Guest
 from tests.levels import NATIVE, level_parameters
+
+os.environ["JITDNN_CACHE_DIR"] = ""  # the user's own is never touched, and generators can be patched
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -41,12 +41,17 @@ def assemble(listing: str) -> bytes:
 def run_python(
     *snippets: str, under: Sequence[str] = (), **variables: str
 ) -> subprocess.CompletedProcess[str]:
-    """Runs source in a new interpreter, which must succeed. It inherits none of jitdnn's variables."""
+    """Runs source in a new interpreter, which must succeed. It inherits none of jitdnn's variables.
+
+    It has no disk cache unless it is given one.
+    """
     dropped = ("JITDNN_", "OMP_", "OPENBLAS_")  # OPENBLAS_CORETYPE would stop numpy on an emulated CPU
     kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     done = subprocess.run(
         [*under, sys.executable, "-X", "faulthandler", "-c", "".join(map(textwrap.dedent, snippets))],
-        env=kept | {"PYTHONPATH": str(CHECKOUT), "OPENBLAS_NUM_THREADS": "1"} | variables,
+        env=kept
+        | {"PYTHONPATH": str(CHECKOUT), "OPENBLAS_NUM_THREADS": "1", "JITDNN_CACHE_DIR": ""}
+        | variables,
         capture_output=True,
         text=True,
         timeout=600,  # only a hang gets here

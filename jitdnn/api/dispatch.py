@@ -22,6 +22,7 @@ from ..ops.run import Call, layout_of
 from ..ops.subnormals import subnormal_notes
 from ..runtime import entry
 from .arrays import Array, Rearranged, Traced, callers_threads, check_out_shape, record_write
+from .compiled import Compiled
 from .cpu import settings
 from .csr import CSR, Transposed
 from .stored import Stored
@@ -144,15 +145,6 @@ class Primitive(Stored):
             value = value.T if isinstance(value, Transposed) else value
             if isinstance(values := value.data if isinstance(value, CSR) else value, np.ndarray):
                 yield from subnormal_notes(name, values)
-
-
-class Compiled:
-    """The base of whole programs, which make their own plans."""
-
-    __slots__ = ()
-
-    def _plan(self, /, *args: Any, **kwargs: Any) -> Plan:
-        raise NotImplementedError
 
 
 _binders: dict[Callable[..., Any], Callable[..., Call]] = {}

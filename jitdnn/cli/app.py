@@ -12,11 +12,11 @@ from typing import Any
 import jitdnn as jd
 from jitdnn.cli import drivers  # noqa: F401 (it fills DRIVERS)
 from jitdnn.cli.case import DRIVERS
-from jitdnn.cli.commands import bench, bench_model, check, check_model, dump, explain, probe
+from jitdnn.cli.commands import bench, bench_model, cache, check, check_model, dump, explain, probe
 from jitdnn.cli.flags import Parser, positive_integer
 from jitdnn.cli.model import ModelCase
 
-_COMMANDS = {"probe": probe, "dump": dump, "explain": explain, "bench": bench, "check": check}
+_COMMANDS = {"probe": probe, "dump": dump, "explain": explain, "bench": bench, "check": check, "cache": cache}
 _FOR_MODELS = {"bench": bench_model, "check": check_model}
 _TAKE_A_PATH = ("-o", "--output", "--batch", "--inputs")  # which may be spelled like a primitive
 _REFUSALS = (
@@ -56,8 +56,8 @@ def _run(argv: Sequence[str]) -> int:
         raise ValueError(f"name a command: {', '.join(_COMMANDS)}; or see --help")
     name = _command_parser().parse_args(argv[:1]).command
     command, words = _COMMANDS[name], list(argv[1:])
-    if command is probe:
-        parser = Parser(prog="jitdnn probe", description=probe.__doc__)
+    if command in (probe, cache):
+        parser = Parser(prog=f"jitdnn {name}", description=command.__doc__)
     else:
         driver: Any
         if _names_a_model(words):

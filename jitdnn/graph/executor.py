@@ -19,10 +19,10 @@ from ..ops.plan import LONG_CALL_CYCLES, Plan
 from ..ops.run import Constant
 from ..reference.cast import Array, numpy_type
 from ..runtime import log
-from ..runtime.memory import ARENA_AT, ARENA_BYTES, aligned_empty, own_scratch
 from ..runtime.native import address_of
-from ..runtime.pool import SHARED_BUFFER, Check, Encoded, Job, Linked, pool
+from ..runtime.pool import SHARED_BUFFER, Check, Encoded, Job, Linked
 from ..runtime.program_entry import FIRST_ARGUMENT
+from ..runtime.runnable import FIRST_CONSTANT, Runnable, Snapshot
 from .nodes import Kind, Node
 from .program import PART_CYCLES, Planned, Problem, Program
 from .sizes import as_now
@@ -86,6 +86,7 @@ class Executor:
         self._constants = {
             node: self._values(*program.packed.get(node, (node, None))) for node in program.constants
         }
+        self._repacks: dict[tuple[int, int], Array] = {}  # by step and buffer, what replaces one of those
         self._types = [numpy_type(view.type) for view in program.results]
         work: list[Any] = [each.problem or each.step.op for each in steps]
         plans = dict(zip(work, [each.plan for each in steps], strict=True))
@@ -106,14 +107,15 @@ class Executor:
         }
         for at, number in enumerate(self._numbers) if changed else ():
             if plan := changed.get(number):
-                if not (repacked := other._repacked(self.program.steps[at], plan, places[at])):
+                if not (repacked := other._repacked(at, plan, places[at])):
                     return None
                 places[at] = repacked
         other._link(sized._replace(places=tuple(places)), plans)
         return other
 
-    def _repacked(self, planned: Planned, plan: Plan, places: Sequence[int]) -> tuple[int, ...] | None:
+    def _repacked(self, number: int, plan: Plan, places: Sequence[int]) -> tuple[int, ...] | None:
         """A step's places for a plan that wants its weights in another form, as Winograd's may."""
+        planned = self.program.steps[number]
         assert planned.plan and planned.problem
         words, names = list(places), {*plan._packers, *planned.plan._packers}
         if not names.issubset(planned.problem.context.constants):
@@ -121,55 +123,54 @@ class Executor:
         for name in names:
             node = planned.step.reads[at := plan._names.index(name)].node
             values = self._values(self.program.packed.get(node, (node,))[0], plan._packers.get(name))
-            words[2 * at + 1] = address_of(values)  # which its constant keeps
+            words[2 * at + 1] = address_of(values)
+            self._repacks = self._repacks | {(number, at): values}
         return tuple(words)
 
     def _link(self, sized: Sized, plans: Sequence[Plan | None]) -> None:
-        self._results, self._arena_bytes = (
-            list(zip(sized.shapes, self._types, strict=True)),
-            sized.arena_bytes,
-        )
-        self.is_long, parts, cycles = False, [list[Linked | Check]()], 0.0
-        for steps in self._native_steps(sized, plans) if self.is_native else ():
-            for step, own_cycles, may_start_a_part in steps:
-                if cycles > PART_CYCLES and may_start_a_part:
-                    parts, cycles = [*parts, []], 0
-                parts[-1].append(step)
-                cycles += own_cycles
-                self.is_long |= cycles > LONG_CALL_CYCLES
-        self.jobs = list(map(Job, parts)) if self.is_native else []
+        self._linked, results = (sized, plans), list(zip(sized.shapes, self._types, strict=True))
+        parts, self.is_long = self._parts(sized, plans) if self.is_native else ([], False)
+        self.runnable = Runnable(list(map(Job, parts)), sized.arena_bytes, results)
+
+    def _parts(self, sized: Sized, plans: Sequence[Plan | None]) -> tuple[list[list[Linked | Check]], bool]:
+        """Each job's steps, and whether any job is long."""
+        is_long, parts, cycles = False, [list[Linked | Check]()], 0.0
+        for step, own_cycles, may_start_a_part in chain(*self._native_steps(sized, plans)):
+            if cycles > PART_CYCLES and may_start_a_part:
+                parts, cycles = [*parts, []], 0
+            parts[-1].append(step)
+            cycles += own_cycles
+            is_long |= cycles > LONG_CALL_CYCLES
+        return parts, is_long
+
+    def snapshot(self) -> Snapshot:
+        """It is linked again, with a number for each constant in place of its address."""
+        (sized, plans), places, constants = self._linked, [], dict[int, tuple[int, Array]]()
+        for number, (planned, given) in enumerate(zip(self.program.steps, sized.places, strict=True)):
+            words = list(given)
+            for at, view in enumerate(planned.views):
+                if (values := self._repacks.get((number, at), self._constants.get(view.node))) is not None:
+                    index, _ = constants.setdefault(id(values), (FIRST_CONSTANT + len(constants), values))
+                    words[2 * at : 2 * at + 2] = index, words[2 * at + 1] - address_of(values)
+            places.append(tuple(words))
+        parts, _ = self._parts(sized._replace(places=tuple(places)), plans)
+        return Snapshot.of(self.runnable, parts, [values for _, values in constants.values()])
 
     @property
     def is_native(self) -> bool:
         return self.program.context.level is not REFERENCE and not log.wants("exec")
 
-    @property
-    def uses_threads_arena(self) -> bool:
-        """Between the parts of a long program, a signal's handler might call another."""
-        return len(self.jobs) == 1 and self._arena_bytes <= ARENA_BYTES
-
     def _values(self, node: Node, packer: Packer | None) -> Array:
         weights: Constant = node.detail
         return weights.packed(packer, *self.program.context[:2]) if packer else weights.held()
 
-    def new_results(self) -> list[Array]:
-        return [np.empty(*each) for each in self._results]
-
-    def _new_arena(self) -> Array:
-        return aligned_empty((self._arena_bytes,), np.dtype(np.uint8))
-
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        results = self.new_results()
-        if not self.is_native:
-            bases = [_NOWHERE, self._new_arena(), *inputs, *results]
-            for planned in self.program.steps:
-                self._run_step(planned, bases)
-            return results
-        arena = None if self.uses_threads_arena else self._new_arena()
-        start = own_scratch() + ARENA_AT if arena is None else address_of(arena)
-        addresses = [0, start, *map(address_of, inputs), *map(address_of, results)]
-        for job in self.jobs:
-            pool().run(job, addresses)
+        if self.is_native:
+            return self.runnable.run(inputs)
+        results = self.runnable.new_results()
+        bases = [_NOWHERE, self.runnable.new_arena(), *inputs, *results]
+        for planned in self.program.steps:
+            self._run_step(planned, bases)
         return results
 
     def _place(self, view: View) -> tuple[int, int]:
@@ -200,7 +201,7 @@ class Executor:
 
     def each_job(self, inputs: Sequence[Array]) -> Iterator[tuple[list[Linked | Check], list[int], bool]]:
         """For each step: its native form, the call's addresses, and whether it overwrites what it reads."""
-        arrays = [self._new_arena(), *inputs, *self.new_results()]
+        arrays = [self.runnable.new_arena(), *inputs, *self.runnable.new_results()]
         for planned, own in zip(self.program.steps, self._native_steps(self.sized, self._plans), strict=True):
             reads, writes = ({*map(self._native_place, views)} for views in planned.step[1:3])
             yield [step for step, *_ in own], [0, *map(address_of, arrays)], not reads.isdisjoint(writes)

@@ -27,6 +27,8 @@ from .native import address_of, ffi, function_at
 NAME, CONVENTION = "Linux", SYSTEM_V
 GET_THREAD_LOCAL, SET_THREAD_LOCAL = "pthread_getspecific", "pthread_setspecific"
 
+is_private = portable.is_private
+
 _HUGE_PAGE = 2 << 20
 _SYS_SCHED_YIELD, _SYS_FUTEX, _FUTEX_WAIT, _FUTEX_WAKE = 24, 202, 128, 129
 # A fault kills the process at once if its signal is blocked, with no word from faulthandler.

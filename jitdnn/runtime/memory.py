@@ -34,7 +34,7 @@ class Executable:
     def __init__(self, name: str, code: bytes, starts: Sequence[int] = (0,)) -> None:
         """`starts` are the places of the functions that are called from outside."""
         self._pages = system.CodePages(code, starts)
-        self.address = self._pages.address
+        self.name, self.code, self.address = name, code, self._pages.address
         log.name_for_perf(self.address, len(code), name)
 
 

@@ -47,11 +47,11 @@ class Check(NamedTuple):
 class Encoded:
     """A step's words before and after its buffers, in StepField's order. Equal steps share them."""
 
-    __slots__ = ("head", "kernel", "tail", "threads")
+    __slots__ = ("buffers", "head", "kernel", "shares", "tail", "threads")
 
     def __init__(self, kernel: Executable, shares: Sequence[Sequence[Task]], buffers: int) -> None:
         shares = [share for share in shares if share]  # a thread with no task of its own steals none
-        self.kernel, self.threads = kernel, len(shares)
+        self.kernel, self.shares, self.buffers, self.threads = kernel, shares, buffers, len(shares)
         tasks = [task for share in shares for task in share]
         task_bytes, shares_at = 8 * len(tasks[0]), _STEP_HEAD_BYTES + 16 * buffers
         end = shares_at + 16 * self.threads

@@ -18,5 +18,10 @@ def memory_limit() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def is_private(path: str, status: os.stat_result) -> bool:
+    """Whether a file or folder is this user's, and nobody else can write to it."""
+    return sys.platform != "win32" and status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
 def huge_zeros(size: int, may_round_up: bool) -> None:
     return None

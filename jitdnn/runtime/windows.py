@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import math
 import mmap
+import os
 import struct
 import sys
 import weakref
@@ -115,6 +116,11 @@ def _job(topic: int, layout: str) -> tuple[int, ...]:
     if not _call("QueryInformationJobObject", 0, topic, record, record.nbytes, 0):
         record[:] = 0
     return struct.unpack(layout, record.tobytes())
+
+
+def is_private(path: str, status: os.stat_result) -> bool:
+    """Windows keeps other users out of a user's profile."""
+    return os.path.normcase(os.path.realpath(path)).startswith(os.path.normcase(os.path.expanduser("~\\")))
 
 
 # Threads

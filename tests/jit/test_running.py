@@ -64,7 +64,7 @@ def test_a_long_program_is_cut_into_parts_with_the_same_result(monkeypatch):
     compiled = jd.jit(function)
     assert np.array_equal(compiled(x), wanted) and np.array_equal(compiled(x), wanted)
     (traced,) = compiled._traces._known.values()
-    assert len(traced.executor.jobs) > 3
+    assert len(traced.executor.runnable.jobs) > 3
 
 
 @pytest.mark.parametrize("work", ["x @ x @ x @ x", "np.sin(x[:, None] * x).sum()"])

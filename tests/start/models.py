@@ -3,6 +3,8 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+import jitdnn as jd
+
 
 def model_of(nodes, inputs, weights, opset=17):
     graph = helper.make_graph(
@@ -45,3 +47,15 @@ def image_model():
     ]
     weights = {"w": np.random.default_rng(0).standard_normal((4, 3, 3, 3), np.float32)}
     return model_of(nodes, [("x", TensorProto.FLOAT, [None, 3, 8, 8])], weights)
+
+
+def is_cached(model):
+    """Whether it has run from the disk cache so far, without being read."""
+    return getattr(model._call, "_flow", True) is None
+
+
+def assert_runs(source, seed=0, length=5, width=64, **options):
+    """Loads a `text_model`, and returns it if its result is right."""
+    model, ids = jd.load(source, **options), np.arange(length)
+    np.testing.assert_allclose(model(ids), text_result(ids, seed, width), atol=1e-3)
+    return model

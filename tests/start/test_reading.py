@@ -105,7 +105,7 @@ def test_the_table_accepts_no_node_that_the_checker_refuses(rng):
     for schema in defs.get_all_schemas_with_history():
         operator = schemas.Operator(schema.domain, schema.name, schema.since_version)
         for _ in range(12 if (row := schemas._row(operator)) else 0):
-            counts = rng.integers(-1, 2, 2) + (schema.min_input, schema.min_output) + rng.integers(0, 2, 2)
+            counts = np.add([schema.min_input, schema.min_output], rng.choice([-1, 0, 0, 1, 1, 2], 2))
             names = [[f"v{at}" * (rng.random() < 0.95) for at in range(count)] for count in counts]
             attributes = {
                 name: examples.get(number if rng.random() < 0.95 else 2, 1)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...api.arrays import record_write, view
-from ...api.dispatch import Compiled
+from ...api.compiled import Compiled
 from ...graph.executor import Executor
 from ...graph.inspection import ProgramPlan
 from ...graph.program import Program
@@ -27,6 +27,7 @@ from ...runtime import entry, log, program_entry
 from ...runtime.memory import release_own_arena
 from ...runtime.native import address_of
 from ...runtime.program_entry import ProgramRoute
+from ...runtime.runnable import Snapshot
 from ...runtime.signature_code import MAX_PROGRAM_DEPTH, NUMPY_NUMBERS
 from ..jit import TraceError, jit
 from .families import MOST_TEMPLATES, Call, Family
@@ -65,6 +66,10 @@ class _Arguments:
         self.given = list(map(view, flattening.leaves))
         self.arrays = list(map(_readable, self.given))
         self.described = tuple(map(_described, flattening.leaves, self.arrays))
+
+    @property
+    def are_as_given(self) -> bool:
+        return all(given is array for given, array in zip(self.given, self.arrays, strict=True))
 
     def with_sharing(self, written: Sequence[int]) -> tuple[Argument, ...]:
         """Arguments that overlap one that is written are traced as views of one memory."""
@@ -156,7 +161,7 @@ class _Traces:
                     if (given := arguments.given[number]) is not arguments.arrays[number]:
                         given[...] = arguments.arrays[number]
                     record_write(given)
-        if executor.is_native and executor.uses_threads_arena and not is_shared:
+        if executor.is_native and executor.runnable.uses_threads_arena and not is_shared:
             self._add_route(args, kwargs, arguments, traced, results)
         return traced.finish(*results) if traced.finish else results[0]
 
@@ -172,8 +177,15 @@ class _Traces:
             return traced, False
         return self._for(arguments, shared, False), True
 
-    def _for(self, arguments: _Arguments, described: tuple[Argument, ...], generalises: bool) -> _Traced:
-        context = Context(self.settings.level, self.settings.most_threads or machine().threads)
+    def as_if_called(self, arguments: _Arguments, threads: int) -> _Traced:
+        """While that was the default number of threads. No argument may be written."""
+        with machine().default_rounding():
+            return self._for(arguments, arguments.described, self._generalises(), threads)
+
+    def _for(
+        self, arguments: _Arguments, described: tuple[Argument, ...], generalises: bool, threads: int = 0
+    ) -> _Traced:
+        context = Context(self.settings.level, self.settings.most_threads or threads or machine().threads)
         known, key = self._known, (arguments.structure, described, context.threads, generalises)
         if (traced := known.pop(key, None)) is None:
             if generalises:
@@ -250,14 +262,13 @@ class _Traces:
     ) -> None:
         executor, native, flattening = traced.executor, program_entry.builtins(), arguments.flattening
         assert executor
-        is_as_given = all(
-            given is array for given, array in zip(arguments.given, arguments.arrays, strict=True)
-        )
         is_seen = flattening.is_plain and _SEEN_BY_THE_ENTRY.issuperset(map(type, flattening.leaves))
-        has_room = ProgramRoute.has_room(job := executor.jobs[0], len(arguments.arrays), len(results))
+        has_room = ProgramRoute.has_room(
+            job := executor.runnable.jobs[0], len(arguments.arrays), len(results)
+        )
         if (
             native
-            and is_as_given
+            and arguments.are_as_given
             and is_seen
             and has_room
             and (signature := native.describe(*args, **kwargs))
@@ -322,6 +333,25 @@ class Jitted(Compiled):
         """For a function of jitdnn's own, which knows about `Size`s."""
         self._traces.settings = self._traces.settings._replace(generalises=True)
         return self
+
+    @property
+    def _runs_here(self) -> bool:
+        return machine().generates(self._traces.settings.level)
+
+    def _trace_for(self, arrays: Sequence[Array], threads: int) -> None:
+        self._traces.as_if_called(_Arguments(tuple(arrays), {}), threads)
+
+    def _snapshot(self, arrays: Sequence[Array], threads: int) -> Snapshot | None:
+        """Of a call that has run, if that was just its jobs on these very arrays."""
+        traced = self._traces.as_if_called(arguments := _Arguments(tuple(arrays), {}), threads)
+        if (
+            traced.executor
+            and traced.executor.is_native
+            and arguments.are_as_given
+            and not traced.program.written
+        ):
+            return traced.executor.snapshot()
+        return None
 
     def _plan(self, /, *args: Any, **kwargs: Any) -> ProgramPlan:
         with machine().default_rounding():

@@ -1,18 +1,26 @@
-"""`load`: the public face. The `onnx` package and the operators are imported when it is first used."""
+"""`load`: the public face. The reader and the operators are imported only if the disk cache cannot serve."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import warnings
+from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..._late import late_import
-from ..jit import jit
+from ...ops import disk
+from ...runtime import log
+from .cached import CachedFlow, Shelf, largest_source, only_call
+from .interface import Interface
+from .model import Model
+from .source import Source
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from .model import Model
+    from .stages import Flow
 
 
 def require_onnx() -> None:
@@ -39,13 +47,41 @@ def load(
 
     The other options are those of `jit`.
     """
-    compiled = jit(fpmath=fpmath, accumulation=accumulation, ftz=ftz, isa=isa, threads=threads)
-    with late_import:
-        require_onnx()
-        from .model import Model
-        from .source import Source
+    require_onnx()
+    options = {"fpmath": fpmath, "accumulation": accumulation, "ftz": ftz, "isa": isa, "threads": threads}
+    shelf = _shelf(options)
+    given = Source(source, largest_source() if shelf else 0)
+    name, path = (given.path.name, given.path.absolute()) if given.path else ("model", None)
+    if shelf and (interface := shelf.find(given)):
+        cached = CachedFlow(shelf, interface, None, lambda: _read(shelf.source(path), options)[1])
+        return Model(name, interface, cached, cached.flow)
+    interface, flow, declined = _read(given, options)
+    if declined:
+        if strict:
+            raise NotImplementedError(
+                f"no generated code for {declined}; strict=False would use onnx.reference"
+            )
+        warnings.warn(
+            f"no generated code for {declined}: onnx.reference runs them", RuntimeWarning, stacklevel=2
+        )
+    elif shelf and only_call(flow, interface) and shelf.keep(given, interface):
+        return Model(name, interface, CachedFlow(shelf, interface, flow, lambda: flow), lambda: flow)
+    return Model(name, interface, flow.owned, lambda: flow)
 
-    return Model(Source(source), lambda stage: compiled(stage)._generalised(), strict)
+
+def _shelf(options: Mapping[str, object]) -> Shelf | None:
+    """Whoever asks for a log of each step gets one."""
+    with contextlib.suppress(TypeError):  # `jit` will refuse that option, or else convert it
+        if not (log.wants("dispatch") or log.wants("exec")) and (store := disk.store()):
+            return Shelf(store, options)
+    return None
+
+
+def _read(source: Source, options: Mapping[str, Any]) -> tuple[Interface, Flow, str]:
+    with late_import:
+        from .opening import read
+
+    return read(source, options)
 
 
 load.__module__ = "jitdnn"

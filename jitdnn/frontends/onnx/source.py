@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +14,7 @@ from ...runtime.memory import aligned_empty
 
 if TYPE_CHECKING:
     from ...reference.cast import Array
+    from ...runtime.digest import Digester
 
 
 class Span(NamedTuple):
@@ -24,7 +26,10 @@ class Span(NamedTuple):
 
 
 class Source:
-    def __init__(self, given: object) -> None:
+    def __init__(self, given: object, room: int = 0) -> None:
+        """It remembers the spans that it reads, while they come to no more than `room` bytes."""
+        self.spans: dict[Span, memoryview] = {}
+        self._room, self._files = room, dict[str, Path]()
         self.path = Path(given) if isinstance(given, str | os.PathLike) else None
         self._content: memoryview | None = None
         self.proto: Any = None  # only if it is past the 2 GiB that protobuf can write
@@ -38,6 +43,12 @@ class Source:
         elif not self.path:
             raise TypeError(f"load takes a path, bytes or a ModelProto, not {type(given).__name__}")
 
+    @classmethod
+    def held(cls, path: Path | None, content: memoryview, spans: Mapping[Span, memoryview]) -> Source:
+        source = cls(path or b"")
+        source._content, source.spans = content, dict(spans)
+        return source
+
     def content(self) -> memoryview:
         if self._content is None:
             assert self.path
@@ -49,24 +60,56 @@ class Source:
 
     def external(self, span: Span) -> Array:
         """A copy, which starts on a cache line."""
-        file, offset, length = self.located(span)
+        if span in self.spans:
+            content = aligned_empty((len(self.spans[span]),), np.dtype(np.uint8))
+            content.data[:] = self.spans[span]
+            return content
+        file, offset, length = self._located(span)
         content = aligned_empty((length,), np.dtype(np.uint8))
         with file.open("rb") as stream:
             stream.seek(offset)
             if stream.readinto(content.data) != length:
                 raise ValueError(f"is in {span.location!r}, which was cut short while it was being read")
+        self._room -= length
+        if self._room >= 0:
+            self.spans[span] = content.data
+        else:
+            self.spans.clear()
         return content
 
-    def located(self, span: Span) -> tuple[Path, int, int]:
+    def all_read(self) -> list[memoryview] | None:
+        """Its content and then its spans, if there was room for them all."""
+        fits = not self.proto and len(self.content()) <= self._room
+        return [self.content(), *self.spans.values()] if fits else None
+
+    def digest(self, digester: Digester, span: Span | None = None) -> str | None:
+        """Of its content or of a span, with no copy of a file kept. None if there is no room for it."""
+        if span:
+            file, offset, length = self._located(span)
+        elif self.path and self.path.is_file():
+            file, offset, length = self.path, 0, self.path.stat().st_size
+        else:
+            return digester.of(self.content()) if self.all_read() else None
+        if length > self._room:
+            return None
+        with file.open("rb") as stream:
+            stream.seek(offset)
+            return digester.of_file(stream, length)
+
+    def _file(self, location: str) -> Path:
         """A model that is a link, as in Hugging Face's cache, also has the folder of its target."""
-        model, (location, offset, length) = self.path, span
-        if model is None:
+        if (model := self.path) is None:
             raise ValueError(f"is in the file {location!r}, so load the model by its path")
         file = (model.parent / location).resolve()
         if not any(map(file.is_relative_to, (model.parent.resolve(), model.resolve().parent))):
             raise ValueError(f"is in {location!r}, which is outside the model's folder")
         if not file.is_file():
             raise ValueError(f"is in {location!r}, but there is no such file")
+        return file
+
+    def _located(self, span: Span) -> tuple[Path, int, int]:
+        location, offset, length = span
+        file = self._files[location] = self._files.get(location) or self._file(location)
         size = file.stat().st_size
         length = size - offset if length is None else length
         if not 0 <= offset <= offset + length <= size:

@@ -7,6 +7,7 @@ inputs. But one that depends only on weights and shapes is traced again in each 
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -219,6 +220,13 @@ class Flow:
         for step in self.steps:
             step.run(values)
         return [_operand(each, values, True) for each in self.outputs]
+
+    def owned(self, *arguments: Any) -> list[Any]:
+        """As a call, but each result is the caller's own."""
+        results = self(*arguments)
+        for place in self.borrowed:
+            results[place] = copy.deepcopy(results[place])
+        return results
 
     def start(self, arguments: Sequence[Any]) -> Values:
         values: Values = dict(zip(self.inputs, arguments, strict=True))
