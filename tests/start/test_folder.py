@@ -115,7 +115,7 @@ def test_a_killed_writer_leaves_what_is_never_read_and_later_dropped(cache, prog
 
         os.replace = die_at_the_weights
     """
-    with pytest.raises(AssertionError, match="exit status (-9|15)"):
+    with pytest.raises(AssertionError, match=r"exit status (-9|15)"):
         run_python(kill, program, JITDNN_CACHE_DIR=str(cache))
     (left,) = unfinished(cache)
     assert not is_cached(run_again(cache.parent / "model.onnx", width=_WIDE)) and left.exists()

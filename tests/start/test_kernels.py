@@ -23,7 +23,9 @@ from tests.tools import CHECKOUT, run_python
 
 def every_kind_of_kernel():
     rng = np.random.default_rng(0)
-    a, image, w = (rng.standard_normal(shape, np.float32) for shape in ((32, 32), (1, 16, 12, 12), (16, 16, 3, 3)))
+    a, image, w = (
+        rng.standard_normal(shape, np.float32) for shape in ((32, 32), (1, 16, 12, 12), (16, 16, 3, 3))
+    )
     sparse = scipy.sparse.csr_array(a * (a > 1))
     return [
         jd.matmul(a, a, post_ops=["gelu"], ftz=True),
@@ -86,7 +88,9 @@ def test_a_folder_from_another_cpu_is_no_use(cache, tmp_path, monkeypatch, other
             target = here.target
             elsewhere.setattr(here, "target", lambda level: target(level)._replace(l2=300 << 10))
         elif other == "ceiling":
-            elsewhere.setattr(here, "best", here.levels[0] if len(here.levels) > 1 else pytest.skip("one level"))
+            elsewhere.setattr(
+                here, "best", here.levels[0] if len(here.levels) > 1 else pytest.skip("one level")
+            )
         assert_runs(content)
         assert is_cached(assert_runs(content))
     shutil.copytree(tmp_path / "theirs", cache)
@@ -133,8 +137,10 @@ def test_the_digest_sees_every_change(cache, rng):
         changed[at] ^= 0x80
         digests.append(digester.of(changed.data))
         changed[at] ^= 0x80
-    # What a sum or a linear hash would miss: signs that change in pairs, and words or blocks that change places
+    # What a sum would miss: signs that change in pairs, and words or blocks that change places
     words = changed.view(np.float32)
     digests += [digester.of(each.tobytes()) for each in (-words, words.reshape(-1, 2)[:, ::-1])]
-    digests += [digester.of(content[step : 2 * step] + content[:step] + content[2 * step :]) for step in (32, 16384)]
+    digests += [
+        digester.of(content[step : 2 * step] + content[:step] + content[2 * step :]) for step in (32, 16384)
+    ]
     assert len(set(digests)) == len(digests)

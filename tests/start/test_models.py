@@ -44,7 +44,8 @@ def test_a_second_process_imports_no_reader_and_generates_nothing(cache, file):
         print(any(name in sys.modules for name in slow))
     """
     first, second = (
-        run_python(program, JITDNN_CACHE_DIR=str(cache), PYTHONHASHSEED=seed).stdout.splitlines() for seed in "12"
+        run_python(program, JITDNN_CACHE_DIR=str(cache), PYTHONHASHSEED=seed).stdout.splitlines()
+        for seed in "12"
     )
     assert first[0] == second[0] and (first[1], second[1]) == ("True", "False")
 
@@ -52,14 +53,18 @@ def test_a_second_process_imports_no_reader_and_generates_nothing(cache, file):
 @pytest.mark.parametrize("form", [Path, str, Path.read_bytes, onnx.load])
 def test_every_form_of_a_model_finds_it(cache, file, form):
     assert not is_cached(assert_runs(file))
-    assert is_cached(model := assert_runs(form(file)))
+    model = assert_runs(form(file))
+    assert is_cached(model)
     np.testing.assert_allclose(model(np.arange(9)), text_result(np.arange(9)), atol=1e-3)
 
 
 def test_the_bits_are_those_of_a_process_with_no_cache(cache, monkeypatch, rng):
     """A later shape has another program than if it came first."""
     weights = {"w": rng.standard_normal((32, 32, 3, 3), np.float32)}
-    nodes = [helper.make_node("Conv", ["x", "w"], ["c"]), helper.make_node("ReduceSum", ["c"], ["y"], keepdims=0)]
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["c"]),
+        helper.make_node("ReduceSum", ["c"], ["y"], keepdims=0),
+    ]
     content = model_of(nodes, FLOATS, weights).SerializeToString()
     images = [rng.standard_normal((1, 32, side, side), np.float32) for side in (4, 20, 5, 30, 6)]
 
@@ -90,7 +95,10 @@ def test_any_strides_and_a_program_of_several_parts(cache, monkeypatch, rng):
 
 
 def test_inputs_and_outputs_keep_their_places_and_types(cache):
-    nodes = [helper.make_node("Neg", ["b"], ["z"]), helper.make_node("Cast", ["a"], ["y"], to=TensorProto.BFLOAT16)]
+    nodes = [
+        helper.make_node("Neg", ["b"], ["z"]),
+        helper.make_node("Cast", ["a"], ["y"], to=TensorProto.BFLOAT16),
+    ]
     inputs = [(name, TensorProto.INT32, None) for name in ("unused", "a", "b")]
     (proto := model_of(nodes, inputs, {})).graph.output.append(helper.make_tensor_value_info("z", 6, None))
     for is_second in (False, True):
@@ -128,7 +136,8 @@ def test_so_does_external_data(cache, tmp_path):
         onnx.save(text_model(seed), tmp_path / f"{seed}/m.onnx", **options)
         assert not is_cached(assert_runs(tmp_path / f"{seed}/m.onnx", seed))
     assert (tmp_path / "0/m.onnx").read_bytes() == (tmp_path / "1/m.onnx").read_bytes()
-    assert is_cached(old := assert_runs(tmp_path / "0/m.onnx"))
+    old = assert_runs(tmp_path / "0/m.onnx")
+    assert is_cached(old)
     overwrite(tmp_path / "0/data", (tmp_path / "1/data").read_bytes())
     assert is_cached(assert_runs(tmp_path / "0/m.onnx", seed=1))
     (tmp_path / "0/data").unlink()
@@ -215,7 +224,9 @@ def test_other_models_keep_just_their_kernels(cache, file, monkeypatch):
     own_input = model_of([helper.make_node("Identity", ["x"], ["y"])], FLOATS, {})
     for _ in range(2):
         restart()
-        assert (model := jd.load(several_calls))(np.float32([0, 1])).tolist() == [[1]] and not is_cached(model)
+        assert (model := jd.load(several_calls))(np.float32([0, 1])).tolist() == [[1]] and not is_cached(
+            model
+        )
         assert not np.shares_memory(jd.load(own_input)(x := np.float32([0, 1])), x)
         assert not is_cached(assert_runs(file, isa="reference"))
     monkeypatch.setattr(cached, "most_bytes", lambda: file.stat().st_size)

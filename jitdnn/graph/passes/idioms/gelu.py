@@ -121,12 +121,12 @@ class Gelus:
             if _is_about(algebra.polynomial(whole), _WHOLE, node.type):
                 found = algebra.polynomial(inside[0])
                 types = [F64] if x.type is F64 else [F64, F32, *HALVES]
-                wanted = [
+                wanted = (  # one at a time, since bfloat16 is slow to import
                     each
                     for own in types
                     if algebra.narrowed <= {own}
                     for each in _arguments(gate.detail.op, own)
-                ]
+                )
                 if any(_is_about(found, each, node.type) for each in wanted):
                     return view_of(x)
         return None
