@@ -46,7 +46,10 @@ class LaneUnit:
         if abs(zero_point) > 2**14:  # the difference might not fit in 16 bits
             return cls(level, sums, 1, "vpmulld")
         return cls(
-            level, sums, 2 if x.size == 1 and depth % 2 == 0 else 1, "vpdpwssd" if has_vnni(level) else "vpmaddwd"
+            level,
+            sums,
+            2 if x.size == 1 and depth % 2 == 0 else 1,
+            "vpdpwssd" if has_vnni(level) else "vpmaddwd",
         )
 
     @classmethod

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ..isa.assembler import Assembler
 from ..isa.levels import BASELINE
 from ..isa.operands import rax
+from ..isa.program import Program
 from .cache import once
 from .host import system
 from .memory import install_forever
@@ -16,15 +17,19 @@ from .native import function_at
 DEFAULT = 0x1F80  # round to nearest, keep subnormals, mask every exception
 
 
-@once
-def exchanger() -> Callable[[int], int]:
-    """A function that sets this thread's MXCSR, and returns what it was."""
+def _exchange() -> Program:
     asm = Assembler(BASELINE, "exchange_mxcsr", system.CONVENTION)
     new, old = asm.slot(asm.arguments[0]).sized(4), asm.slot().sized(4)
     asm.stmxcsr(old)
     asm.ldmxcsr(new)
     asm.mov(rax.sized(4), old)
-    return function_at(install_forever(asm.finish()), 1)
+    return asm.finish()
+
+
+@once
+def exchanger() -> Callable[[int], int]:
+    """A function that sets this thread's MXCSR, and returns what it was."""
+    return function_at(install_forever(_exchange()), 1)
 
 
 class default:

@@ -167,8 +167,8 @@ def cpu_count() -> int:
     count = sum(mask.bit_count() for mask in _groups().values())
     flags, rate = _job(_JOB_CPU_RATE, "2I")
     if flags & (_HARD_CAP | _MIN_AND_MAX):
-        share = (rate >> 16 if flags & _MIN_AND_MAX else rate) / 10_000  # of the whole machine
-        count = min(count, math.ceil(share * sum(_group_sizes())))
+        most = rate >> 16 if flags & _MIN_AND_MAX else rate  # in ten-thousandths of the whole machine
+        count = min(count, math.ceil(most * sum(_group_sizes()) / 10_000))
     return max(count, 1)
 
 

@@ -73,7 +73,7 @@ def test_any_axis_becomes_a_crop_and_padding(inputs, outputs, taps, stride, dila
 def test_a_bad_line_is_named_before_any_operand_is_made(refusal, monkeypatch, tmp_path, problem, reason):
     monkeypatch.setattr(ConvCase, "trial", None)
     path = tmp_path / "layers"
-    path.write_text(f"ic1oc1iw1kw1\r\n\r\n{problem}\r\n")
+    path.write_text(f"ic1oc1iw1kw1\r\n\r\n{problem}\r\n", newline="")
     message = refusal("check conv --batch", path)
     assert f"{path}:3: " in message
     assert reason in message

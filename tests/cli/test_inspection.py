@@ -10,7 +10,7 @@ import pytest
 
 import jitdnn as jd
 from jitdnn.isa.levels import LEVELS
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 A, B = np.zeros((24, 40), np.float32), np.zeros((40, 56), np.float32)
 
@@ -61,6 +61,7 @@ def test_any_level_can_be_explained_anywhere(jitdnn, level):
     assert jitdnn("explain matmul 24x40:40x56 --isa", level.name).out.strip() == expected.strip()
 
 
+@linux_only
 def test_planning_terabytes_takes_no_memory():
     problem = "500000x500000:500000x500000"
     command = [sys.executable, "-m", "jitdnn", "dump", problem, "--isa=avx2", "--post-ops=add"]

@@ -56,3 +56,13 @@ def waiter():
     with asm.while_(rdi + 8, "e", 0):
         asm.pause()
     return _finished(asm)
+
+
+def meeting():
+    """Adds 1 to buffers[0][0], and waits until that is task[0]."""
+    asm = Assembler(BASELINE, "meeting")
+    asm.mov(rdi, rdi + 0)
+    asm.lock_add((rdi + 0).sized(8), 1)
+    with asm.while_(rdi + 0, "ne", rsi + 0):
+        asm.pause()
+    return _finished(asm)

@@ -191,7 +191,7 @@ DISTINCT = [
     *(0, 1, -1, 257, -257, 2**30, 2**30 + 1, 2**60, 2**64, 2**64 + 1, -(2**64), 10**100),
     *(True, False, None, 0.0, -0.0, 1.0, float, np.float32),
     *("", "a", "a\0", "\0a", "relu", "12345678", "123456789", "023456789", "x" * 100, "x" * 99 + "y"),
-    *(np.dtype(code).type(value) for code in "efdbBhHiIlL" for value in (0, 1, 127)),
+    *(np.dtype(code).type(value) for code in [*"efdbBhH", "i4", "u4", "i8", "u8"] for value in (0, 1, 127)),
     *map(np.dtype, ("f4", ">f4", "i4", "f2", jd.bfloat16)),
     *((), (300,), (300, 301), ((300,), 301), (300, (301,)), ("leaky_relu", 0.25)),
 ]

@@ -100,8 +100,10 @@ class Source:
         """A model that is a link, as in Hugging Face's cache, also has the folder of its target."""
         if (model := self.path) is None:
             raise ValueError(f"is in the file {location!r}, so load the model by its path")
-        file = (model.parent / location).resolve()
-        if not any(map(file.is_relative_to, (model.parent.resolve(), model.resolve().parent))):
+        folders = model.parent.resolve(), model.resolve().parent
+        # On Windows, merely resolving a path on another drive or share may log in to the machine that has it.
+        is_near = Path(location).drive in ("", folders[0].drive)
+        if not is_near or not any(map((file := (model.parent / location).resolve()).is_relative_to, folders)):
             raise ValueError(f"is in {location!r}, which is outside the model's folder")
         if not file.is_file():
             raise ValueError(f"is in {location!r}, but there is no such file")

@@ -141,7 +141,12 @@ class _DepthwiseWriter:
 
         def vector(at: TilePosition, count: int) -> None:
             inputs = count // packing.outputs * packing.inputs
-            loops.finish(lambda: self._sums(tables, _Channel(origin, first), weights, inputs), loops.layout.tile[1], count, at)
+            loops.finish(
+                lambda: self._sums(tables, _Channel(origin, first), weights, inputs),
+                loops.layout.tile[1],
+                count,
+                at,
+            )
 
         loops.each_output_vector(place, packing.groups * packing.outputs, origin, self.channel_step, vector)
 
@@ -192,7 +197,13 @@ class _DepthwiseWriter:
         return total
 
     def _add_chunk(
-        self, sums: list[list[Vec]], table: Gpr, channel: _Channel, weights: Gpr, inputs: int, order: Vec | None
+        self,
+        sums: list[list[Vec]],
+        table: Gpr,
+        channel: _Channel,
+        weights: Gpr,
+        inputs: int,
+        order: Vec | None,
     ) -> None:
         asm, vec, loops, kernel = self.asm, self.vec, self.loops, self.kernel
         unit, pixel = kernel.packing.unit, asm.gpr()

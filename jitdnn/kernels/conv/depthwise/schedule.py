@@ -124,7 +124,9 @@ def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> 
                 stores = outputs * (whole * _STORES + (1 - whole) * _RAGGED_STORES) * store
                 pointing = ((1 - inner) * count * patch * _POINTER_CYCLES + TILE_CYCLES) / vectors
                 cycles = packing.rounds * count * chunk + stores + pointing + TILE_CYCLES
-                cycles += target.cycles(l2_bytes=1.5 * _evictions(problem, target, height, width) * CACHE_LINE)
+                cycles += target.cycles(
+                    l2_bytes=1.5 * _evictions(problem, target, height, width) * CACHE_LINE
+                )
                 yield _DepthwiseShape(cycles, (1, height, width), (1, rows, columns))
 
 
@@ -205,7 +207,9 @@ def _packing(request: Request) -> DepthwisePacking | Declined:
     if isinstance(dot, Bf16Dot) and x is w.type is dot.b_type:
         unit = LaneUnit.for_bfloat16(target.level, problem.sums)
     across = problem.axes[2]
-    is_sliding = across.stride == across.dilation == w.inputs == w.outputs == 1 and 2 < across.taps <= _LARGEST_CHUNK
+    is_sliding = (
+        across.stride == across.dilation == w.inputs == w.outputs == 1 and 2 < across.taps <= _LARGEST_CHUNK
+    )
     if is_sliding and x.size == 1 and w.type is S8 and has_vnni(target.level):
         unit = LaneUnit.for_runs_of_bytes(target.level)
     packing = DepthwisePacking(unit, w.inputs, w.outputs)
