@@ -85,7 +85,7 @@ def make_runnable(guest, monkeypatch):
         if plan.isa in NATIVE:
             return launch(plan, buffers)
         named, reachable = dict(zip(plan._names, buffers, strict=False)), buffers[len(plan._names) :]
-        named[SHARED] = np.empty(SHARED_BYTES, np.uint8)
+        named[SHARED] = np.empty(2 * SHARED_BYTES, np.uint8)  # with the start of `LARGE_SHARED`
         for kernel, (_, shares, names, _) in zip(plan._kernels, plan._launches, strict=True):
             tasks = [task for share in shares for task in share]
             guest.run(kernel.code, [*(named[name] for name in names), *reachable], tasks)

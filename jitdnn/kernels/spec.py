@@ -26,6 +26,9 @@ class Launch(NamedTuple):
         """On buffers that start so many bytes further on."""
         return self.moved([offsets.get(name, 0) for name in self.buffers])
 
+    def renamed(self, names: Mapping[str, str]) -> "Launch":
+        return self._replace(buffers=tuple(names.get(name, name) for name in self.buffers))
+
     def moved(self, moves: Sequence[int]) -> "Launch":
         """The same, with an offset for each buffer in turn. A task begins with those offsets."""
         shares = [[[*map(add, task, moves), *task[len(moves) :]] for task in share] for share in self.shares]

@@ -1,19 +1,28 @@
-"""A product whose B is in a blocked format that a tile reads as it lies."""
+"""A product whose B is in a blocked format: a tile reads it as it lies, or reorders pack it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from ..isa.dot import DotUnit, TileUnit
+from ..isa.levels import REFERENCE, Level
 from ..isa.types import Type
 from ..kernels.matmul import for_tiles
+from ..kernels.matmul.problem import MANY_ROWS
 from ..kernels.pack import Packing
+from ..kernels.reorder.boxes import offset
+from ..kernels.target import even_block
 from ..reference import layout as reference
 from ..reference.cast import Array
+from ..runtime.memory import LARGE_SHARED
 from .format import Format
-from .matmul import MatmulOp
-from .op import Context, Layout, Lowering, Shape
+from .layout import ReorderOp
+from .matmul import MatmulOp, MatrixPacker
+from .op import OUT, SHARED, Context, Layout, Lowering, Shape
+from .precision import Precision, Size
 
 _FEWEST_ROWS = 3  # in a tile as wide as a panel; with fewer, B would be loaded too often
 
@@ -32,12 +41,40 @@ def as_packing(form: Format, element: Type) -> Packing | None:
     )
 
 
+def as_format(packing: Packing, shape: Shape) -> Format:
+    """The reverse of `as_packing`."""
+    *batch, down, across = range(len(shape))
+    blocks = (down, packing.depth // packing.group), (across, packing.panel), (down, packing.group)
+    return Format(
+        shape, (*batch, across, down), tuple(block for block in blocks if block[1] > 1 or block[0] == across)
+    )
+
+
 def can_read(unit: DotUnit, packing: Packing, k: int, n: int) -> bool:
     if isinstance(unit, TileUnit):
         return packing == for_tiles.constant_packing(k, n, unit)
     vectors, rest = divmod(packing.panel, unit.columns)
     fits = not rest and unit.max_rows(vectors) >= _FEWEST_ROWS and packing.depth.bit_count() == 1
     return fits and packing.group == unit.group and unit.reads(packing.type)
+
+
+def _narrowest_strip(form: Format, packing: Packing) -> tuple[int, int]:
+    """Of whole blocks and whole panels: its columns, and its bytes when packed."""
+    *batch, k, _ = form.shape
+    columns = math.lcm(form.block(len(form.shape) - 1), packing.panel)
+    return columns, math.prod(batch) * columns // packing.panel * packing.panel_bytes(k)
+
+
+def packing_to_read(precision: Precision, level: Level, a: Type, b: Type, form: Format) -> Packing | None:
+    """The format's own, if a tile reads that; or one to pack it into; or None for a plain array."""
+    *_, k, n = form.shape
+    if (own := as_packing(form, b)) and can_read(precision.unit(level, a, b, Size(k=k, n=n)), own, k, n):
+        return own
+    if level is REFERENCE or form.is_only_padded():
+        return None
+    packing = MatrixPacker.of(precision, level, a, b, form.shape).packing
+    fits = _narrowest_strip(form, packing)[1] <= len(LARGE_SHARED)
+    return packing if fits and form.nests_with(as_format(packing, form.shape)) else None
 
 
 @dataclass(frozen=True)
@@ -47,6 +84,7 @@ class BlockedMatmulOp(MatmulOp):
     contiguous = ("b",)
 
     format: Format = field(kw_only=True)
+    packing: Packing = field(kw_only=True)  # that the tile reads
 
     def _logical(self, inputs: Sequence[Layout]) -> list[Layout]:
         """Only the batch axes have strides that mean anything."""
@@ -62,8 +100,47 @@ class BlockedMatmulOp(MatmulOp):
         return super().reference([a, reference.unblock(b, form.owners, form.padded, form.shape), *arrays])
 
     def lower(self, inputs: Sequence[Layout], out: Layout, context: Context) -> Lowering:
-        packing = as_packing(self.format, inputs[1].type)
+        if (packing := self.packing) != as_packing(self.format, inputs[1].type):
+            return self._in_strips(packing, inputs, out, context)
         lowering = self._lowered(self._logical(inputs), out, context, packing)
         return lowering._replace(
             notes=lambda: [*lowering.notes(), "b: its blocks are that packing, so it is not copied"]
         )
+
+    def _in_strips(
+        self, packing: Packing, inputs: Sequence[Layout], out: Layout, context: Context
+    ) -> Lowering:
+        """Each is packed into the shared buffer, and multiplied. For a few rows, it stays in L2 meanwhile."""
+        (a, b, *arrays), form, n = inputs, self.format, out.shape[-1]
+        columns, size = _narrowest_strip(form, packing)
+        room = context.target.l2 // 2 if math.prod(a.shape[:-1]) < MANY_ROWS else len(LARGE_SHARED)
+        width = even_block(n, min(room, len(LARGE_SHARED)) // size * columns, columns)
+        results = [each._replace(strides=each.strides_as(out.shape)) for each in (*arrays, out)]
+
+        @cache
+        def strip(width: int) -> tuple[Lowering, Lowering]:
+            part = replace(form, shape=(*form.shape[:-1], width))
+            copy = ReorderOp(packing.type, part, as_format(packing, part.shape))
+            physical = Layout.contiguous(packing.type, copy.new.physical)
+            packed = Layout(b.type, part.shape, physical.strides[: len(part.shape)])
+            *own, result = (each._replace(shape=(*out.shape[:-1], width)) for each in results)
+            return (
+                copy.lower([b._replace(shape=part.physical)], physical, context._replace(out_is_cold=False)),
+                self._lowered([a, packed, *own], result, context, packing),
+            )
+
+        names, digits, launches = (*self.names(len(inputs))[2:], OUT), form.digits(b.strides)[-1], []
+        for first in range(0, n, width):
+            copy, product = strip(min(width, n - first))
+            places = {"x": offset(digits, first), OUT: LARGE_SHARED.start}
+            launches += [each.shifted(places).renamed({"x": "b", OUT: SHARED}) for each in copy.launches]
+            places = {name: first * each.strides[-1] for name, each in zip(names, results, strict=True)}
+            places["b"] = LARGE_SHARED.start
+            launches += [each.shifted(places).renamed({"b": SHARED}) for each in product.launches]
+
+        def notes() -> Iterator[str]:
+            yield f"b: packed straight from its blocks, {min(width, n)} columns at a time, as follows"
+            yield from (note for note in strip(min(width, n))[1].notes() if not note.startswith("b: "))
+            yield "if b is constant, jitdnn.Matmul(b=b) packs it once"
+
+        return Lowering(launches, notes)

@@ -8,9 +8,10 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from ..isa.types import U8
 from ..kernels.target import ceil_div
 from ..runtime.entry import Immutable
-from .op import Shape
+from .op import Layout, Shape
 
 if TYPE_CHECKING:  # `import jitdnn` loads this module, and no generator
     from ..kernels.reorder.boxes import Digits
@@ -63,6 +64,11 @@ class Format(Immutable):
                     kept.insert(0, (place_value, stride))
             found.append(tuple(kept))
         return found
+
+    def is_only_padded(self) -> bool:
+        """By its blocks, so that plain strides reach its elements."""
+        strides = Layout.contiguous(U8, self.physical).strides
+        return all(len(own) == 1 for own in self.fewest_digits(strides))
 
     @lru_cache(1024)  # noqa: B019 (formats are cached anyway)
     def nests_with(self, other: Format) -> bool:

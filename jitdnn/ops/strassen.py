@@ -81,8 +81,7 @@ class StrassenOp(MatmulOp):
                 (left, right, result), starts = zip(*parts, strict=True)
                 renamed = dict(zip(("a", "b", OUT, SHARED), names, strict=True))
                 for launch in plain._lowered([left, right], result, context, None).launches:
-                    own = launch._replace(buffers=[renamed[name] for name in launch.buffers])
-                    yield own.shifted(dict(zip(names, starts, strict=False)))
+                    yield launch.renamed(renamed).shifted(dict(zip(names, starts, strict=False)))
 
     def _finish(self, arrays: Sequence[Layout], out: Layout, context: Context) -> list[Launch]:
         if not self.epilogue:

@@ -18,7 +18,7 @@ from .native import address_of, function_at
 SCRATCH_BYTES = 4 << 20  # per thread; only the pages that a kernel touches become real
 WORKSPACE_BYTES = 512 << 10  # after the scratch, for the fast entry; it starts with a word of 0
 SHARED_AT, SHARED_BYTES = 5 << 20, 1 << 20  # from a calling thread's scratch: what a launch leaves the next
-LARGE_SHARED = range(SHARED_BYTES, 19 << 20)  # further bytes of that buffer, for Strassen's copies
+LARGE_SHARED = range(SHARED_BYTES, 19 << 20)  # further bytes of that buffer, for copies of operands
 ARENA_BYTES = 32 << 20  # for programs' intermediate arrays, in a thread that calls them
 ARENA_AT = SHARED_AT + LARGE_SHARED.stop  # from the scratch
 _LARGE_AT, _LARGE_BYTES = SHARED_AT + LARGE_SHARED.start, len(LARGE_SHARED) + ARENA_BYTES  # those two

@@ -117,6 +117,26 @@ def test_a_blocked_b_in_panels_is_read_in_place(isa, rng):
     assert_same(jd.matmul(a, blocked, bias=1, dtype=np.float32, isa=isa), product(a, b) + 1)
 
 
+@on_levels(*BLOCKED)
+@pytest.mark.parametrize("tag", ["aBC8c8b", "ABc2a4b"])
+def test_other_blocks_are_packed_with_one_copy(isa, rng, tag):
+    a, b = (non_negative(rng, shape, BLOCKED[isa][0]) for shape in ((3, 9, 71), (3, 71, 120)))
+    blocked = jd.Blocked(guarded(jd.reorder(b, tag).data), b.shape, tag)
+    assert "straight from its blocks" in jd.plan(jd.matmul, a, blocked, isa=isa).explain()
+    assert_same(jd.matmul(a, blocked, bias=1, dtype=np.float32, isa=isa), product(a, b) + 1)
+
+
+@pytest.mark.parametrize(("shape", "n"), [((700,), 250), ((5, 9000), 7), ((2, 3, 700), 99), ((100, 70), 130)])
+def test_strips_of_a_blocked_b(small_caches, rng, shape, n):
+    a, b = integers(rng, shape, np.float64), integers(rng, (shape[-1], n))
+    blocked, bias, extra = jd.reorder(b, "AB4b8a"), integers(rng, n), integers(rng, (*shape[:-1], 1))
+    assert "straight from its blocks" in jd.plan(jd.matmul, a, blocked).explain()
+    for factor in (1, 2):  # a repeat must see the new values
+        result = jd.matmul(a, blocked, bias=bias, post_ops=["add"], post_args=[extra])
+        assert_same(result, factor * product(a, b) + bias + extra)
+        blocked.data[...] *= 2
+
+
 @pytest.mark.parametrize("tag", ["Ba16b", "AB16a16b", "BA3a16b", "BA16b2a", "Ba4b"])
 def test_any_blocked_b_gives_the_product(rng, tag):
     a, b = integers(rng, (4, 21)), integers(rng, (21, 37))

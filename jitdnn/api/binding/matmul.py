@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy.typing as npt
 
 from ...isa.types import F64, MATMUL_TYPES, WIDE_TYPES, Type
-from ...ops.blocked_matmul import BlockedMatmulOp, as_packing, can_read
+from ...ops.blocked_matmul import BlockedMatmulOp, packing_to_read
 from ...ops.invariant import InvariantMatmulOp
 from ...ops.machine import machine
 from ...ops.matmul import MatmulOp, MatrixPacker
-from ...ops.precision import Size, sum_type
+from ...ops.plan import remembered
+from ...ops.precision import sum_type
 from ...ops.product import Shapes
 from ...ops.run import Call, Constant
 from ...ops.strassen import StrassenOp
@@ -32,22 +33,23 @@ def _dense(value: object, what: str, other: Type = F64) -> Array:
 
 
 def _bind_blocked(options: Options, a: object, b: Blocked, out: object, post_args: object) -> Call | None:
-    """If the tile can read `b` as it lies."""
+    """If the tile can read `b` as it lies, or it can be packed with no plain array on the way."""
     element, form = known_type(b.dtype), b._format
-    if not element or element in WIDE_TYPES or 0 in form.shape or not (packing := as_packing(form, element)):
+    if not element or element in WIDE_TYPES or 0 in form.shape or len(form.shape) < 2 or not form.blocks:
         return None
     if (a_type := type_of((left := _dense(a, "a", element)).dtype)) in WIDE_TYPES:
         return None
     shapes = Shapes.of(left.shape, form.shape)
-    unit = options.precision.unit(options.level, a_type, element, Size(k=shapes.k, n=shapes.n))
-    if not can_read(unit, packing, shapes.k, shapes.n):
+    if not (packing := remembered(packing_to_read, options.precision, options.level, a_type, element, form)):
         return None
     options.check_columns(shapes.n)
     fields, arrays, result = bind_product(options.real(), a_type, element, shapes.result, out, post_args)
     inputs = [left, b.data, *arrays]
     if any(isinstance(each, Traced) for each in (*inputs, result)):  # a program's passes know only plain ones
         return None
-    return Call(BlockedMatmulOp(*fields, format=form), inputs, result, options.level, options.threads)
+    return Call(
+        BlockedMatmulOp(*fields, format=form, packing=packing), inputs, result, options.level, options.threads
+    )
 
 
 def _check_kinds(options: Options, a: object, b: object) -> None:
