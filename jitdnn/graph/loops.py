@@ -114,6 +114,7 @@ class Loop:
             tuple(writer.indirect),
             tuple([(at, view.offset) for at, view in enumerate(reads) if view.node.kind is Kind.POSITION]),
             _shifted(reads, {buffer for pair in writer.indirect for buffer in pair}),
+            tuple([axis for axis, length in enumerate(self.shape) if is_symbolic([length])]),
         )
         sources = dict.fromkeys([node.source for node in self._nodes() if node.source])
         return Step(op, reads, tuple(writes), tuple(sources), self.position)

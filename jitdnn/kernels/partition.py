@@ -50,6 +50,8 @@ def partition(sides: Sequence[int], threads: int, cost: Cost) -> list[list[Box]]
     whole = tuple(range(side) for side in sides)
     if not all(sides):
         return []
+    if threads == 1:
+        return [[whole]]
     threads = min(threads, int((cost(sides) / HAND_OVER_CYCLES * 1.5) ** 0.75))
     shares = _cut(whole, threads, cost)
     if len(shares) == 1 or max(cost(_sides(share)) for share in shares) + HAND_OVER_CYCLES >= cost(sides):

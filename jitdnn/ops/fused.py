@@ -30,6 +30,7 @@ class FusedOp(Op):
     indirect: Indirect = ()
     positions: tuple[tuple[int, int], ...] = ()  # buffers whose elements are their own offsets, from that one
     shifted: Shifted = ()
+    varying: Shape = ()  # the axes whose lengths will change, which the choice of kernel must not rest on
 
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         return self.results[-1].type, inputs[0].shape
@@ -40,6 +41,7 @@ class FusedOp(Op):
         origin = [firsts.get(at, 0) for at in range(len(layouts))]
         formula = Formula.of("loop", context.level, self.results, types, self.indirect)
         outer = axes_of(out.shape, layouts)
+        fixed = [axis for at, axis in enumerate(outer) if at not in self.varying] if self.varying else None
         row = [outer.pop(axis) for axis in reversed(self.row)]
         scatters = len(inputs) in dict(self.indirect)  # of two writes to one place, the later must win
         words = [int.from_bytes(each, "little", signed=True) for each in self.scalars]
@@ -55,6 +57,7 @@ class FusedOp(Op):
             words,
             self.shifted,
             may_prefetch=True,
+            fixed=fixed,
         )
 
         def notes() -> Iterator[str]:

@@ -170,3 +170,18 @@ def test_what_cannot_take_a_size_is_traced_with_ints(monkeypatch):
     assert [general(normal(length), normal(length))[1] for length in (3, 4, 5)] == [(3,), (4,), (5,)]
     with pytest.raises(ValueError, match=r"\(6,\) and \(7,\)"):
         general(normal(6), normal(7))
+
+
+def test_short_lengths_and_transposed_operands_need_no_new_kernel(rng):
+    w = rng.standard_normal((24, 40), np.float32)
+
+    def layer(x, scores):  # x has a column for each position
+        weights = np.maximum(scores, 0) * scores[:, :1]
+        return (x.T @ w) + (weights @ x.T)[:, :1]
+
+    compiled, counts = jd.jit(layer)._generalised(), []
+    for length in (23, 20, 31, 5, 6, 7, 9, 16, 40):
+        arguments = [rng.standard_normal(shape, np.float32) for shape in ((24, length), (length, length))]
+        np.testing.assert_allclose(compiled(*arguments), layer(*arguments), atol=1e-3)
+        counts.append(jd.cache_info().misses)
+    assert counts[-1] == counts[2]

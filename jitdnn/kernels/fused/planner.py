@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ...isa.types import POSITION
@@ -111,13 +111,19 @@ def plan_loop(
     shifted: Shifted = (),
     may_prefetch: bool = False,
     leader: int = -1,
+    fixed: Collection[Axis] | None = None,
 ) -> FusedLoop:
     """Reductions run over the `row` axes. No axis is empty.
 
     `may_stream` says that nothing has just brought the result's memory into the caches. With
     `may_prefetch`, operands that are larger than L2 get a kernel of their own. The `leader` is the buffer
-    that is walked in the order of its memory.
+    that is walked in the order of its memory. If only some axes are `fixed`, the kernel is chosen as if the
+    others were long.
     """
+
+    def typical(axis: Axis) -> Axis:
+        return axis if fixed is None or axis in fixed else Axis(max(axis.length, _BLOCK), axis.strides)
+
     sizes = tuple([element.size for element in formula.types])
     start = list(origin or [0] * len(sizes))
     scans = formula.results[0].op == "scan"
@@ -125,14 +131,15 @@ def plan_loop(
     row_length = math.prod([axis.length for axis in row])
     if not outer and not row:
         outer = [Axis(1, sizes)]
+    typical_row = math.prod([typical(axis).length for axis in row])
     choices = [(axis, False) for axis in reversed(row)] + [
         (axis, bool(formula.reductions)) for axis in reversed(outer)
     ]
     cycles, _, lanes, is_across = min(
-        (_cycles(formula, axis, across, row_length), place, axis, across)
+        (_cycles(formula, typical(axis), across, typical_row), place, axis, across)
         for place, (axis, across) in enumerate(choices)
     )
-    group, grouped = 1, _grouped(formula, *outer[-2:]) if len(outer) > 1 else None
+    group, grouped = 1, _grouped(formula, outer[-2], typical(outer[-1])) if len(outer) > 1 else None
     if grouped:
         group, lanes = outer.pop().length, outer[-1]
         cycles = group * _cycles(formula, Axis(lanes.length * group, sizes), False, 1)

@@ -42,7 +42,7 @@ _VECTORS = 4  # that are added up side by side
 
 def cuts(problem: MatmulProblem, sums: Type, target: Target, room: int) -> list[range]:
     """The pieces of K, if there should be several. All but the last are equally long."""
-    m, k, n, (a, b, *_), _, packing, batch, _ = problem
+    m, k, n, (a, b, *_), _, packing, batch = problem[:7]
     if k < 2 * _LEAST_DEPTH or (packing and n > packing.panel):
         return []
     if max(m, n) <= _MOST_SIDE:
@@ -71,7 +71,7 @@ def _piece_bytes(problem: MatmulProblem, sums: Type) -> int:
 
 def piece_of(problem: MatmulProblem, sums: Type, depth: int) -> MatmulProblem:
     """The product that makes one piece's partial sums."""
-    m, _, n, (a, b, *_), _, packing, batch, zero_point = problem
+    m, _, n, (a, b, *_), _, packing, batch, zero_point, _ = problem
     axes, stride = list[Axis](), m * n * sums.size
     for length, strides in reversed(batch):
         axes.insert(0, Axis(length, (*strides[:2], stride)))

@@ -52,6 +52,8 @@ def class_of(
     if varies and sizes.is_one_of_many(problem, target.level):
         return sizes.for_any_length(problem, target.level), len(problem.batch), bool(problem.packing)
     m = sizes.nominal_rows(problem, target)
+    if varies and problem.packing and m >= MANY_ROWS and sizes.has_long_columns(problem):
+        return sizes.with_any_strides(problem, m), len(problem.batch), True
     if specialises or sizes.is_specialised(problem):
         return problem._replace(m=m, batch=()), len(problem.batch), True
     return sizes.nominal(problem, m, target.level), len(problem.batch), False
@@ -87,7 +89,7 @@ def choose(
         return value if is_exact else next(words)
 
     def stride(value: int, element: Type) -> Number:
-        variable = number(value)
+        variable = next(words) if nominal.has_any_strides else number(value)
         return value if value in (0, element.size) else variable
 
     k, block_depth, block_width, *scratch = map(
@@ -150,16 +152,14 @@ def _interleaved_tiles(problem: MatmulProblem, kernel: MatmulKernel, target: Tar
 
 
 def shares(problem: MatmulProblem, choice: Choice, target: Target, threads: int) -> Shares:
-    (m, k, n, matrices, _, packing, batch, zero_point), kernel = problem, choice.kernel
+    (m, k, n, matrices, _, packing, batch, zero_point, _), kernel = problem, choice.kernel
     micro, (kc, nc) = kernel.micro, blocks(problem, choice)
     unit, mr, nr, row_strides = micro.unit, micro.heights[0], micro.nr, problem.row_strides
     row_tiles, column_tiles = ceil_div(m, mr), ceil_div(n, nr)
     scratch = _scratch(problem, micro, kernel.staged_pitch, kc, nc)
-    variables = (
-        []
-        if kernel.n is not None
-        else [k, kc, nc, *scratch, *[each for matrix in matrices for each in matrix[1:]]]
-    )
+    variables = [] if kernel.n is not None else [k, kc, nc, *scratch]
+    if variables or choice.nominal.has_any_strides:
+        variables += [each for matrix in matrices for each in matrix[1:]]
     factor = -(zero_point + unit.shift(matrices[0].type))
     across = [0, *[nr * matrix.column_stride for matrix in matrices[1:]]]
     if packing:

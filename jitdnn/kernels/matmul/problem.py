@@ -23,6 +23,7 @@ class _Fields(NamedTuple):
     packing: Packing | None = None  # if B is packed already. Its strides then mean nothing.
     batch: tuple[Axis, ...] = ()
     zero_point: int = 0
+    has_any_strides: bool = False  # those given only stand for the ones that come with the task
 
 
 class MatmulProblem(_Fields, DenseBuffers):

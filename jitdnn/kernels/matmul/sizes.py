@@ -17,7 +17,7 @@ ANY_ROWS, _MOST_OF_ANY = 63, 191  # stands for every M up to that, where a progr
 
 _RESIDENT_SHARE = 0.65  # of L2
 _SHORT_ROW = 1024  # bytes of A, whose products are over before a far result's lines arrive
-_LEAST_VARYING_K, _LEAST_VARYING_STRIDE = 127, 1028
+_LEAST_VARYING_K, _LEAST_VARYING_N, _VARYING_STRIDE = 127, 64, 1028
 _MOST_TINY = 12  # K and N
 _MOST_STACKED, _FEWEST_IN_A_STACK = 40, 48  # the sides and the number of the matrices
 _ALIASING = 2048  # bytes: rows that are a multiple of this apart compete for the same sets of L1
@@ -48,20 +48,30 @@ def is_one_of_many(problem: MatmulProblem, level: Level) -> bool:
 
 
 def for_any_length(problem: MatmulProblem, level: Level) -> MatmulProblem:
-    """Without packed weights, K and the strides may follow the length too."""
-    if problem.packing:
+    """A transposed operand's strides follow the length. Without packed weights, K and N may too."""
+    if problem.packing and not has_long_columns(problem):
         return problem._replace(m=ANY_ROWS, batch=())
 
     def stride(value: int, size: int) -> int:
-        return value if value in (0, size) else max(abs(value), _LEAST_VARYING_STRIDE)
+        return value if value in (0, size) or not value % _ALIASING else _VARYING_STRIDE
 
     matrices = [
         Strides(each, stride(down, each.size), stride(across, each.size))
         for each, down, across in problem.matrices
     ]
-    return nominal(
-        problem._replace(k=max(problem.k, _LEAST_VARYING_K), matrices=tuple(matrices)), ANY_ROWS, level
-    )
+    if problem.packing:
+        return with_any_strides(problem._replace(matrices=tuple(matrices)), ANY_ROWS)
+    k, n = max(problem.k, _LEAST_VARYING_K), max(problem.n, _LEAST_VARYING_N) if problem.n > 1 else 1
+    return nominal(problem._replace(k=k, n=n, matrices=tuple(matrices)), ANY_ROWS, level)
+
+
+def has_long_columns(problem: MatmulProblem) -> bool:
+    others = problem.a, *problem.matrices[2:]
+    return any(each.column_stride not in (0, each.type.size) for each in others)
+
+
+def with_any_strides(problem: MatmulProblem, m: int) -> MatmulProblem:
+    return problem._replace(m=m, matrices=_with_rounded_strides(problem), batch=(), has_any_strides=True)
 
 
 def rows_in_class(nominal: int) -> range:
@@ -91,19 +101,22 @@ def _stride(stride: int, size: int) -> int:
     return min(max(_rounded(abs(stride)), 128), _FAR_APART) + (4 if stride % 64 else 64)
 
 
+def _with_rounded_strides(problem: MatmulProblem) -> tuple[Strides, ...]:
+    return tuple(
+        Strides(each, _stride(down, each.size), _stride(across, each.size)) for each, down, across in problem.matrices
+    )
+
+
 def is_one_short_step(k: int, level: Level) -> bool:
     """AMX reads such rows in place only if its tiles are configured to their length, so K is compiled in."""
     return "amx_tile" in level.features and k < _WHOLE_STEPS and k % 8 == 0
 
 
 def nominal(problem: MatmulProblem, m: int, level: Level) -> MatmulProblem:
-    _, k, n, matrices, expr, _, _, zero_point = problem
+    _, k, n, matrices, expr, _, _, zero_point, _ = problem
     columns = _rounded(n)
     if 32 < n <= 96 and 4 * n <= 3 * columns:  # a tile of three or of six vectors
         columns = 3 * columns // 4
     is_ragged = k > 2 and k * matrices[0].type.size % _WHOLE_STEPS != 0
-    rounded = [
-        Strides(each, _stride(down, each.size), _stride(across, each.size)) for each, down, across in matrices
-    ]
     depth = k if is_one_short_step(k, level) else _rounded(k) - is_ragged
-    return MatmulProblem(m, depth, columns, tuple(rounded), expr, None, (), zero_point)
+    return MatmulProblem(m, depth, columns, _with_rounded_strides(problem), expr, None, (), zero_point)

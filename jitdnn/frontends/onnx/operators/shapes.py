@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ....graph.sizes import is_same, is_symbolic
 from ...numpy.tracer import Tracer
 from ...numpy.values import axes_of, axis_of
 from ..files import dtype_of
@@ -22,6 +23,7 @@ from .common import (
     filled,
     is_integer,
     number,
+    on_axis,
     positions,
     scalar_of,
     traced_like,
@@ -121,6 +123,8 @@ def pad(
     x: Tensor, pads: Known, value: Tensor = None, axes: Known = None, *, mode: str = "constant"
 ) -> Tensor:
     """Negative pads cut."""
+    if mode == "constant" and value is None and is_symbolic(pads) and not is_symbolic(x.shape) and x.size:
+        return _stretched(traced_like(x, value), pads, axes or range(x.ndim))
     widths: list[tuple[int, ...]] = [(0, 0)] * x.ndim
     key, half = [ALL] * x.ndim, len(pads) // 2
     for axis, before, after in zip(axes or range(x.ndim), pads[:half], pads[half:], strict=True):
@@ -134,6 +138,17 @@ def pad(
         return np.pad(x, widths, chosen({each: each for each in ("edge", "reflect", "wrap")}, mode, "mode"))
     filler = value if isinstance(value, Tracer) else np.asarray(0 if value is None else value, x.dtype)
     return np.pad(x, widths, constant_values=filler.reshape(()))
+
+
+def _stretched(table: Tensor, pads: Known, axes: Known) -> Tensor:
+    """A table of fixed size, fitted to a length. By index, one trace serves both padding and cutting."""
+    for axis, before, after in zip(axes, pads, pads[len(pads) // 2 :], strict=False):
+        if not (is_same(before, 0) and is_same(after, 0)):
+            size = table.shape[axis]
+            places = positions(max(size + before + after, 0)) - before
+            is_inside = on_axis((places >= 0) & (places < size), axis, table.ndim)
+            table = np.where(is_inside, np.take(table, np.clip(places, 0, size - 1), axis), table.dtype.type(0))
+    return table
 
 
 @operator("ConstantOfShape")

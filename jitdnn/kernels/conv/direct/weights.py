@@ -81,7 +81,7 @@ class DirectPacking:
         return [math.prod(self.taps(w)[axis + 1 :]) * self.panel.panel_bytes(self.k) for axis in range(3)]
 
     def panel_bytes(self, w: Filter) -> int:
-        return w.taps[0] * self.tap_strides(w)[0]
+        return w.tap_count // self.joined * self.panel.panel_bytes(self.k)
 
     def group_bytes(self, w: Filter) -> int:
         return ceil_div(w.outputs, self.unit.columns) * self.panel_bytes(w)
