@@ -72,7 +72,12 @@ def choose(
         schedule = for_tiles.schedule(nominal, unit, target, is_exact)
     else:
         schedule = for_vectors.schedule(nominal, unit, target, is_exact, keeps_order)
-    micro, kc, nc, _ = schedule
+    return scheduled(nominal, rank, is_exact, schedule)
+
+
+def scheduled(nominal: MatmulProblem, rank: int, is_exact: bool, schedule: MatmulSchedule) -> Choice:
+    """The kernel that follows from a schedule."""
+    (micro, kc, nc, _), unit = schedule, schedule.micro.unit
     if not is_exact and nominal.k < CACHE_LINE:
         kc = CACHE_LINE
     depth = min(kc, nominal.k) if is_exact else max(kc, _LEAST_STAGED_DEPTH)

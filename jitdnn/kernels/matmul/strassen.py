@@ -25,9 +25,10 @@ from ..fused.planner import plan_loop
 from ..nest import Axis
 from ..pack import Packing
 from ..spec import Launch
-from ..target import CACHE_LINE, Target, even_block, round_up
-from . import planner
+from ..target import CACHE_LINE, Target, ceil_div, even_block, round_up
+from . import for_vectors, planner
 from .problem import MatmulProblem
+from .schedule import MatmulSchedule
 
 _DEEPEST = 1536  # of a piece of K
 _SIDE_FOR_EACH_BALANCE = 80  # the least that paid on Zen 4, over the bytes it multiplies for each from memory
@@ -113,9 +114,8 @@ class Strassen:
         self.packing, size = packing_for(unit, target), unit.sum_type.size
         self.a_at, self.b_at = room.start, room.start + len(room) // 2
         self.depths = _parts(problem.k, _DEEPEST, CACHE_LINE)
-        self.pitch = (
-            round_up(len(self.depths[0]) * size, CACHE_LINE) | CACHE_LINE
-        )  # rows fall in different sets
+        # An odd number of lines, so that A's rows fall in different sets of L1
+        self.pitch = round_up(len(self.depths[0]) * size, CACHE_LINE) | CACHE_LINE
         self.rows = _parts(problem.m, len(room) // 2 // self.pitch, 1)
         self.columns = _parts(problem.n, len(room) // 2 // self.pitch, self.packing.panel)
         self._products: dict[tuple[int, ...], Launch] = {}
@@ -174,6 +174,13 @@ class Strassen:
         corners, launch = self._corners(2, blocks, rows, columns), self._products[key]
         return launch.moved([self.a_at, self.b_at, *corners, corners[-1]])
 
+    def _schedule(self, problem: MatmulProblem) -> MatmulSchedule:
+        """A piece of K is not cut again: with no sums waiting in L2, that measured 3% faster."""
+        micro, _, _, cycles = for_vectors.schedule(problem, self.unit, self.target, True)
+        nc = even_block(problem.n, self.target.l2 // 4 // (problem.k * self.unit.b_type.size), micro.nr)
+        micro = micro._replace(a_ahead=ceil_div(micro.mr, nc // micro.nr), b_streams=1)
+        return MatmulSchedule(micro, round_up(problem.k, CACHE_LINE), nc, cycles)
+
     def _product(self, m: int, k: int, n: int, signs: Sequence[int]) -> Launch:
         """Each block of the result is an array of the epilogue, and the last is also its result."""
         sums, target = self.unit.sum_type, self.target
@@ -184,7 +191,8 @@ class Strassen:
         problem = MatmulProblem(
             m, k, n, (*operands, *[self.problem.out] * (len(signs) + 1)), last, self.packing
         )
-        choice = planner.choose(*planner.class_of(problem, target), self.unit, target)
+        nominal, _, _ = planner.class_of(problem, target)
+        choice = planner.scheduled(nominal, 0, True, self._schedule(nominal))
         kernel = choice.kernel._replace(epilogue=choice.kernel.epilogue._replace(updates=tuple(updates)))
         buffers = (*[self.names[3]] * 2, *[self.names[2]] * (len(signs) + 1))
         return Launch(
