@@ -17,6 +17,7 @@ from ..kernels.expr.node import read
 from ..ops import run
 from ..ops.attention import AttentionOp
 from ..ops.conv import ConvOp
+from ..ops.conv_transpose import ConvTransposeOp
 from ..ops.fused import FusedOp
 from ..ops.matmul import MatmulOp
 from ..ops.op import Context, Lowering, Op
@@ -167,6 +168,8 @@ class ProgramPlan(Plan):
             unit = op.precision.unit(level, reads[0].type, (weights or reads[1]).type)
             depth = reads[0].shape[-1] if isinstance(op, MatmulOp) else math.prod(op.geometry.weights[1:])
             operations = 2 * elements * depth
+        elif isinstance(op, ConvTransposeOp):  # every input meets every weight of its channel
+            operations = 2 * reads[0].size * math.prod(op.geometry.weights[1:])
         elif isinstance(op, QuantizedOp):
             unit = Precision().unit(level, U8, S8) if reads[0].type is S8 else unit
             operations = 2 * elements * math.prod(reads[0].shape[1:])

@@ -38,7 +38,9 @@ def products():
     whole = (a * 9).astype(int)
     agrees(lambda: jd.matmul(whole, whole.T), whole @ whole.T, 0)
     agrees(lambda: jd.matmul(whole.astype(np.int8), whole.T.astype(np.int8)), whole @ whole.T, 0)
-    agrees(lambda: jd.matmul(jd.cast(whole.astype(float), jd.bfloat16), np.eye(128, dtype=jd.bfloat16)), whole, 0)
+    agrees(
+        lambda: jd.matmul(jd.cast(whole.astype(float), jd.bfloat16), np.eye(128, dtype=jd.bfloat16)), whole, 0
+    )
     agrees(lambda: jd.matmul(jd.CSR(b[0, :2], [5, 7], [0, 1, 2], (2, 128)), b), b[0, :2, None] * b[[5, 7]])
     weights = pickle.loads(pickle.dumps(jd.quantize(b)))
     assert isinstance(weights, jd.Quantized)

@@ -48,6 +48,10 @@ class WordDot(DotUnit):
     def operations(self, rows: float, vectors: int) -> float:
         return (1.5 * rows + (self.b_type is not S16)) * vectors  # the addition has more ports to go to
 
+    def traffic(self, rows: float, vectors: int) -> float:
+        """With two instructions to a product, the loads also compete for the slots that issue them."""
+        return 4 * super().traffic(rows, vectors)
+
     def load_a(self, vec: Vectors, source: Mem, count: int | Count, once: bool, index: int = 0) -> Vec | Mem:
         value: Vec = super().load_a(vec, source, count, once=False)  # vpmaddwd has no broadcast form
         return value

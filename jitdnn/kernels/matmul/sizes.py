@@ -103,7 +103,8 @@ def _stride(stride: int, size: int) -> int:
 
 def _with_rounded_strides(problem: MatmulProblem) -> tuple[Strides, ...]:
     return tuple(
-        Strides(each, _stride(down, each.size), _stride(across, each.size)) for each, down, across in problem.matrices
+        Strides(each, _stride(down, each.size), _stride(across, each.size))
+        for each, down, across in problem.matrices
     )
 
 

@@ -147,7 +147,9 @@ def _stretched(table: Tensor, pads: Known, axes: Known) -> Tensor:
             size = table.shape[axis]
             places = positions(max(size + before + after, 0)) - before
             is_inside = on_axis((places >= 0) & (places < size), axis, table.ndim)
-            table = np.where(is_inside, np.take(table, np.clip(places, 0, size - 1), axis), table.dtype.type(0))
+            table = np.where(
+                is_inside, np.take(table, np.clip(places, 0, size - 1), axis), table.dtype.type(0)
+            )
     return table
 
 

@@ -28,7 +28,7 @@ from ..blocks import ConvTask
 from ..patches import POINTER, PatchLayout, PatchLoops, TilePosition
 from ..staging import in_steps
 from ..sums import RunningTotals
-from .transforms import TAPS, Combiner, transforms
+from .transforms import TAPS, WHOLE_SHIFT, Combiner
 from .weights import WinogradPacking
 
 
@@ -70,7 +70,7 @@ class WinogradKernel:
 class _WinogradWriter:
     def __init__(self, loops: PatchLoops, kernel: WinogradKernel) -> None:
         self.loops, self.asm, self.vec, self.kernel = loops, loops.asm, loops.vec, kernel
-        self.side, self.transforms = kernel.packing.side, transforms(kernel.packing.tile)
+        self.side, self.transforms = kernel.packing.side, kernel.packing.transforms
         self.square = self.asm.slot(size=kernel.packing.positions * self.vec.bytes)
 
     def _halfway(self, row: int, column: int) -> Mem:
@@ -89,6 +89,8 @@ class _WinogradWriter:
                 value = vec.new()
                 asm.mov(pixel, table + (row * self.side + column) * POINTER)
                 convert.load(vec, value, pixel + channel, x.type, count, x.type.size)
+                if kernel.layout.zero_point:
+                    vec.sub(value, value, kernel.layout.zero_point)
                 if ahead and row >= TAPS - 1:  # the rest is shared with earlier tiles
                     loops.prefetch_input(pixel + ahead, self.side - 1 - column, vec.lanes * x.type.size)
                 return value
@@ -100,14 +102,14 @@ class _WinogradWriter:
             with in_steps(asm, (), loops.nest.word(ConvTask.INPUT_CHANNELS), vec.lanes, ()) as (_, left):
                 each_count(asm, left, kernel.layout.inputs, vec.lanes, transform)
                 asm.add(channel, vec.lanes * x.type.size)
-                asm.add(target, vec.bytes)
+                asm.add(target, vec.lanes * kernel.packing.unit.a_type.size)
             asm.add(tile, kernel.tile_bytes)
 
     def multiply(self, first_weights: Mem) -> None:
         asm, loops, kernel, packing = self.asm, self.loops, self.kernel, self.kernel.packing
         asm.comment("multiply, position by position")
         start = loops.nest.in_scratch(kernel.layout.scratch), first_weights
-        panel_bytes = kernel.depth * packing.step
+        panel_bytes = packing.panel_bytes(kernel.depth)
         with repeat(asm, start, packing.positions, [kernel.slot, kernel.position_bytes]) as (slots, weights):
             panel, columns = asm.gpr(weights), asm.gpr(slots)
             left = asm.gpr(loops.nest.word(WinogradTask.PANELS))
@@ -135,7 +137,7 @@ class _WinogradWriter:
         asm, vec, kernel, packing = self.asm, self.vec, self.kernel, self.kernel.packing
         with asm.scope():
             weights = Weights(packing.step, tuple(range(0, packing.step, vec.bytes)))
-            rows = Matrix(vec.type, kernel.tile_bytes, vec.type.size)
+            rows = Matrix(packing.unit.a_type, kernel.tile_bytes, packing.unit.a_type.size)
             depth = Span(asm, kernel.depth, kernel.chunk)
             totals = RunningTotals(vec, height * packing.vectors) if depth.is_cut else None
             a, b = asm.pointer(inputs + kernel.slot), asm.gpr(panel)
@@ -168,7 +170,10 @@ class _WinogradWriter:
 
         def along_row() -> list[list[Vec]]:
             values = [vec.new(row + column * vec.bytes) for column in side]
-            return [list(Combiner(vec, self.transforms.outputs, holds=False).combine(values))]
+            sums = list(Combiner(vec, self.transforms.outputs, holds=False).combine(values))
+            for value in sums if vec.type.integer else ():
+                vec.shift_right(value, value, WHOLE_SHIFT, signed=True)
+            return [sums]
 
         with asm.loop(at_most(asm, place.rows_left, self.kernel.packing.tile), inner=False):
             loops.finish(along_row, 1, count, place._replace(results=at))

@@ -8,7 +8,9 @@ Each sum runs over the input channels in order, so no choice of blocks or thread
 import math
 from collections.abc import Iterator, Sequence
 
-from ....isa.dot import DotUnit, widening_unit
+from ....isa.dot import DotUnit, WordDot, widening_unit
+from ....isa.lanewise import holds
+from ....isa.types import S16
 from ...spec import Launch
 from ...summation import MOST_PLAIN_TERMS
 from ...target import CACHE_LINE, TILE_CYCLES, Target, ceil_div, even_block
@@ -20,7 +22,7 @@ from ..problem import ConvProblem
 from ..staging import pitch
 from ..sums import is_long
 from .code import WinogradKernel
-from .transforms import SIZES, TAPS
+from .transforms import SIZES, TAPS, WHOLE_SHIFT
 from .weights import WinogradPacking
 
 _FEWEST_CHANNELS = 16
@@ -38,7 +40,7 @@ def _tallest(unit: DotUnit, vectors: int) -> int:
 
 
 def _packing(problem: ConvProblem, target: Target, tile: int) -> WinogradPacking:
-    unit = widening_unit(target.level, problem.sums, problem.sums)
+    unit = widening_unit(target.level, S16 if problem.sums.integer else problem.sums, problem.sums)
 
     def cycles(vectors: int) -> float:
         rows = _tallest(unit, vectors)
@@ -83,7 +85,8 @@ class _WinogradCutter(BlockCutter):
         return block[::-1]
 
     def cycles(self, sides: Sequence[int]) -> float:
-        (groups, *box, panels), packing, depth = sides, self.packing, self.problem.w.inputs
+        (groups, *box, panels), packing, channels = sides, self.packing, self.problem.w.inputs
+        depth = channels // packing.unit.depth
         blocks, tiles = self.block_count(box), math.prod(box)
         row_tiles = blocks * math.ceil(tiles / blocks / self.tallest)
         rows = tiles / row_tiles
@@ -91,7 +94,7 @@ class _WinogradCutter(BlockCutter):
         tile = steps + self.target.cycles(stores=rows * packing.vectors) + TILE_CYCLES
         weight_bytes = packing.positions * panels * depth * packing.step
         products = self.overlapped(packing.positions * panels * row_tiles * tile, weight_bytes, blocks)
-        inputs = ceil_div(depth, packing.unit.lanes) * ceil_div(panels, self.most_channel_tiles)
+        inputs = ceil_div(channels, packing.unit.lanes) * ceil_div(panels, self.most_channel_tiles)
         transforms = self.target.cycles(inputs * _INPUT_COST + panels * packing.vectors * _OUTPUT_COST)
         return groups * (products + tiles * packing.positions * transforms)
 
@@ -105,24 +108,37 @@ class _WinogradCutter(BlockCutter):
         return [len(part) for part in even_parts(range(tiles), self.tallest)]
 
 
+def _why_inexact(problem: ConvProblem) -> str | None:
+    """Without VNNI, bytes are multiplied as words anyway, and those have room for F(2, 3)'s transforms."""
+    w = problem.w
+    if w.inputs % 2 or not holds(problem.x.type, problem.zero_point):
+        return "integers need an even number of input channels, and a zero point of the image's type"
+    largest = w.inputs * w.tap_count * 255 * (128 if w.type.signed else 255)
+    return "its sums might overflow" if largest << WHOLE_SHIFT >= 2**31 else None
+
+
 def _accept(request: Request) -> WinogradPacking | Declined:
-    problem, _, target, algorithm = request
+    problem, unit, target, algorithm = request
     depth, *plane = problem.axes
     if algorithm == "direct":
         return Declined("algorithm='direct' rules it out")
     if depth.taps > 1 or any((axis.taps, axis.stride, axis.dilation) != (TAPS, 1, 1) for axis in plane):
         return Declined("it needs a 2-D 3x3 filter with stride 1 and dilation 1")
-    if problem.sums.integer or problem.sums.size > _WIDEST_SUMS:
+    is_whole = problem.sums.integer and algorithm == "auto" and type(unit) is WordDot
+    if is_whole and (reason := _why_inexact(problem)):
+        return Declined(reason)
+    if (problem.sums.integer and not is_whole) or problem.sums.size > _WIDEST_SUMS:
         return Declined(f"it needs float32 sums, not {problem.sums.numpy_name}")
-    remedy = "algorithm='winograd' would take it"
+    remedy = "" if is_whole else "; algorithm='winograd' would take it"
     if algorithm == "auto" and min(problem.w.inputs, problem.w.outputs) < _FEWEST_CHANNELS:
-        return Declined(f"a group has fewer than {_FEWEST_CHANNELS} channels in or out; {remedy}")
-    cutters = [_WinogradCutter(problem, target, _packing(problem, target, size)) for size in SIZES]
+        return Declined(f"a group has fewer than {_FEWEST_CHANNELS} channels in or out{remedy}")
+    sizes = SIZES[:1] if is_whole else SIZES
+    cutters = [_WinogradCutter(problem, target, _packing(problem, target, size)) for size in sizes]
     best = min((cutter for cutter in cutters if cutter.most_tiles), key=BlockCutter.call_cycles, default=None)
     if best is None:
         return Declined(f"one tile of {problem.w.inputs} channels does not fit in scratch")
     if algorithm == "auto" and (ratio := best.call_cycles() / estimate(request)) >= 1:
-        return Declined(f"it is estimated to take {ratio:.1f} times as long as direct; {remedy}")
+        return Declined(f"it is estimated to take {ratio:.1f} times as long as direct{remedy}")
     return best.packing
 
 
@@ -151,10 +167,9 @@ def _lower(request: Request, packing: WinogradPacking, threads: int) -> tuple[La
 
     def notes() -> Iterator[str]:
         size, tiles = packing.tile, max(map(sum, splits.values()))
-        yield (
-            f"Winograd F({size},3): {packing.positions} products for each tile, not {9 * size**2}; "
-            "algorithm='direct' rounds less, and keeps a NaN to the outputs that read it"
-        )
+        price = "algorithm='direct' rounds less, and keeps a NaN to the outputs that read it"
+        price = "it is exact" if problem.sums.integer else price
+        yield f"Winograd F({size},3): {packing.positions} products for each tile, not {9 * size**2}; {price}"
         yield f"unit: {packing.unit}"
         yield f"blocks: up to {tiles} tiles; products of {heights[0]} tiles x {packing.columns} channels"
         yield from kernel.layout.notes()

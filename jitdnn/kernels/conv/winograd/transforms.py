@@ -14,7 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from ....isa import convert
 from ....isa.operands import Mem, Vec
+from ....isa.types import S16, S32
 from ....isa.vector import Vectors
 
 TAPS = 3
@@ -55,6 +57,19 @@ def transforms(size: int) -> Transforms:
     return Transforms((*inputs, _polynomial(points)), (*weights, (0, 0, 1)), outputs)
 
 
+WHOLE_SHIFT = 2  # twice G has only whole numbers, and makes the results 2 ** WHOLE_SHIFT times too large
+
+
+@cache
+def whole_transforms() -> Transforms:
+    """F(2, 3) for integers, which it multiplies exactly."""
+    inputs, weights, outputs = transforms(2)
+    scaled = zip((inputs, weights, outputs), (1, 2, 1), strict=True)
+    return Transforms(
+        *(tuple(tuple(int(scale * entry) for entry in row) for row in rows) for rows, scale in scaled)
+    )
+
+
 Terms = list[tuple[float, Vec]]  # a sum of multiples
 
 
@@ -79,13 +94,18 @@ class Combiner:
             else:
                 yield self._sum(terms)
 
-    def store(self, values: Sequence[Vec], first: Mem, stride: int) -> None:
+    def store(self, values: Sequence[Vec], first: Mem, stride: int, as_words: bool = False) -> None:
         for index, value in enumerate(self.combine(values)):
-            self._vec.asm.vmovups(first + index * stride, value)
+            if as_words:
+                convert.resize(self._vec.asm, value, S32, S16.size)
+            self._vec.asm.vmovups(first + index * stride, value.sized(value.size // (1 + as_words)))
             self._vec.asm.release(value)
 
     def both_sides(self, load: Callable[[int, int], Vec], halfway: Mem, first: Mem, stride: int) -> None:
-        """matrix @ square @ matrix.T, stored row by row. It goes down the columns first, into `halfway`."""
+        """matrix @ square @ matrix.T, stored row by row. It goes down the columns first, into `halfway`.
+
+        Integers end as 16-bit words.
+        """
         vec, height, side = self._vec, len(self._matrix), range(len(self._matrix[0]))
         for column in side:
             with vec.asm.scope():
@@ -95,7 +115,7 @@ class Combiner:
         for row in range(height):
             with vec.asm.scope():
                 values = [vec.new(halfway + (row * len(side) + column) * vec.bytes) for column in side]
-                self.store(values, first + row * height * stride, stride)
+                self.store(values, first + row * height * stride, stride, vec.type is S32)
 
     def _fold_columns(self, values: Sequence[Vec]) -> list[Terms]:
         """Replaces two values whose columns differ only in sign by their sum and their difference."""

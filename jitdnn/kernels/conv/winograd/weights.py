@@ -2,17 +2,19 @@
 
     packed[group, position, panel, input channel, output channel in panel] = (G @ w[o, c] @ G.T)[position]
 
-so the products read them from start to end. Output channels past the last are zero.
+so the products read them from start to end. Output channels past the last are zero. Integers are
+16-bit words, with two input channels to a lane.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ....isa import convert
 from ....isa.assembler import Assembler
 from ....isa.dot import DotUnit
-from ....isa.operands import Gpr, Vec
+from ....isa.operands import Gpr, Mem, Vec
 from ....isa.program import Program
 from ....isa.vector import Vectors
 from ...nest import Axis, Nest, each_count, task_record
@@ -21,7 +23,7 @@ from ...target import Target, ceil_div
 from ..blocks import PACKING_CYCLES_PER_BYTE, scaled
 from ..implementation import PackingWork
 from ..problem import Filter
-from .transforms import TAPS, Combiner, transforms
+from .transforms import TAPS, Combiner, Transforms, transforms, whole_transforms
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class WinogradPacking:
         return self.tile + TAPS - 1
 
     @property
+    def transforms(self) -> Transforms:
+        return whole_transforms() if self.unit.sum_type.integer else transforms(self.tile)
+
+    @property
     def positions(self) -> int:
         return self.side**2
 
@@ -45,17 +51,20 @@ class WinogradPacking:
 
     @property
     def step(self) -> int:
-        """Bytes from one input channel to the next."""
+        """Bytes from one step of the products to the next."""
         return self.vectors * self.unit.level.vector_bytes
 
     def panels(self, w: Filter) -> int:
         return ceil_div(w.outputs, self.columns)
 
+    def panel_bytes(self, inputs: int) -> int:
+        return inputs // self.unit.depth * self.step
+
     def position_bytes(self, w: Filter) -> int:
-        return self.panels(w) * w.inputs * self.step
+        return self.panels(w) * self.panel_bytes(w.inputs)
 
     def start(self, w: Filter, group: int, panel: int) -> int:
-        return group * self.positions * self.position_bytes(w) + panel * w.inputs * self.step
+        return group * self.positions * self.position_bytes(w) + panel * self.panel_bytes(w.inputs)
 
     def size(self, w: Filter) -> int:
         return self.start(w, w.groups, 0)
@@ -64,7 +73,7 @@ class WinogradPacking:
         """A task is one panel, and its own word is that panel's output channels."""
         axes = [
             Axis(w.groups, (w.group_stride, self.start(w, 1, 0))),
-            Axis(w.inputs, (w.input_stride, self.step)),
+            Axis(w.inputs // self.unit.depth, (self.unit.depth * w.input_stride, self.step)),
         ]
 
         def task(box: Box, panel: int) -> list[int]:
@@ -75,7 +84,7 @@ class WinogradPacking:
         def cost(sides: Sequence[int]) -> float:
             return math.prod(sides) * self.positions * self.step * PACKING_CYCLES_PER_BYTE
 
-        shares = partition(sides := [w.groups, w.inputs, self.panels(w)], threads, cost)
+        shares = partition(sides := [w.groups, axes[1].length, self.panels(w)], threads, cost)
         tasks = [[task(box[:2], panel) for box in share for panel in box[2]] for share in shares]
         return WinogradWeightsKernel(self, w), tasks, cost(sides)
 
@@ -94,19 +103,21 @@ class WinogradWeightsKernel:
         with nest.axes() as at, asm.scope():
             source, target, left = asm.gpr(at[0]), asm.gpr(at[1]), asm.gpr(nest.word(0))
             with asm.while_(left, "g", 0):
-                each_count(
-                    asm, left, [w.outputs], vec.lanes, lambda n: self._transform(vec, source, target, n)
-                )
+                for channel in range(packing.unit.depth):
+                    transform = partial(
+                        self._transform, vec, source + channel * w.input_stride, target, channel
+                    )
+                    each_count(asm, left, [w.outputs], vec.lanes, transform)
                 asm.advance(source, vec.lanes * w.output_stride)
                 asm.add(target, vec.bytes)
                 asm.sub(left, vec.lanes)
         return asm.finish()
 
-    def _transform(self, vec: Vectors, source: Gpr, target: Gpr, count: int) -> None:
+    def _transform(self, vec: Vectors, source: Mem, target: Gpr, channel: int, count: int) -> None:
         asm, packing, w, (_, down, across) = vec.asm, self.packing, self.w, self.w.tap_strides
         halfway = asm.slot(size=packing.side * TAPS * vec.bytes)
-        combiner = Combiner(vec, transforms(packing.tile).weights)
-        reading, writing = asm.gpr(source), asm.pointer(halfway)
+        combiner = Combiner(vec, packing.transforms.weights)
+        reading, writing = asm.pointer(source), asm.pointer(halfway)
 
         def load(row: int) -> Vec:
             value = vec.new()
@@ -123,6 +134,11 @@ class WinogradWeightsKernel:
         asm.mov(writing, target)
         with asm.loop(packing.side):
             for value in combiner.combine([vec.new(reading + tap * vec.bytes) for tap in range(TAPS)]):
+                if channel:  # the second word of each lane
+                    vec.shift_left(value, value, 16)
+                    vec.bitwise("or", value, value, writing + 0)
+                elif vec.type.integer:
+                    vec.bitwise("and", value, value, vec.bits(0xFFFF))
                 asm.vmovups(writing + 0, value)
                 asm.release(value)
                 asm.advance(writing, packing.position_bytes(w))
