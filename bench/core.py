@@ -26,6 +26,7 @@ _UNROLL = 12  # independent registers: enough to hide a latency of 6 on two port
 _INSTRUCTIONS, _ROUNDS = 3_000_000, 15
 _MULTIPLY_LATENCY = 3  # of imul, on every core that has AVX2
 _MOST_WAYS = 20
+_STREAM_BYTES = 256 << 20
 
 Emit = Callable[[Assembler, list[Vec], Gpr, int], None]  # one instruction, given its index in the loop
 
@@ -37,6 +38,7 @@ class _Loop(NamedTuple):
     emit: Emit
     stride: int  # from one step's address to the next
     unroll: int = _UNROLL
+    streams: int = 1
 
     def generate(self) -> Program:
         asm = Assembler(self.level, "bench_core")
@@ -54,7 +56,7 @@ class _Loop(NamedTuple):
 def _seconds(loop: _Loop, size: int = 0) -> float:
     """For each instruction of a loop that walks over so many bytes."""
     memory = np.ones(size + (_MOST_WAYS + 1) * PAGE, np.uint8)
-    steps = size // loop.stride if loop.stride else 1000
+    steps = size // loop.streams // loop.stride if loop.stride else 1000
     passes = max(1, _INSTRUCTIONS // (steps * loop.unroll))
     task = [passes, memory.ctypes.data + -memory.ctypes.data % PAGE, steps]
     plan = Plan(loop.level, Lowering([Launch(loop, [[task]], ())], list), ())
@@ -65,6 +67,16 @@ def _seconds(loop: _Loop, size: int = 0) -> float:
         return time.perf_counter() - start
 
     return min(once() for _ in range(_ROUNDS)) / (passes * steps * loop.unroll)
+
+
+def _in_streams(level: Level, count: int) -> _Loop:
+    """It reads so many equal parts of its memory side by side."""
+    vector, gap = level.vector_bytes, _STREAM_BYTES // count + 5 * PAGE // 4
+
+    def emit(asm: Assembler, registers: list[Vec], at: Gpr, index: int) -> None:
+        asm.vmovups(registers[0], at + (index % count * gap + index // count * vector))
+
+    return _Loop(level, emit, 16 // count * vector, 16, count)
 
 
 def measure() -> tuple[float, dict[str, float]]:
@@ -96,6 +108,7 @@ def measure() -> tuple[float, dict[str, float]]:
         "memory_bytes": bandwidth(min(8 * caches.l3, 1 << 30)),
         "int32_cost": independent("vpmulld") / fma,
     }
+    figures["streams"] = min((1, 2, 4, 8), key=lambda count: _seconds(_in_streams(level, count), _STREAM_BYTES))
     if level.includes(AVX512_BF16):
         figures["bf16_cost"] = independent("vdpbf16ps") / fma
     return 1 / cycle, figures

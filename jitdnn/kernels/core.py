@@ -20,6 +20,7 @@ class Core(NamedTuple):
     l2_bytes: float  # a cycle, for a loop that only reads
     l3_bytes: float
     memory_bytes: float
+    streams: int  # side by side, that its prefetcher serves best
     bf16_cost: float  # how many FMAs take as long as one vdpbf16ps, which does the work of two
     int32_cost: float  # likewise for vpmulld
     sharing_cost: float  # of reading weights that other cores hold too, and which so keep dropping out of L2
@@ -32,16 +33,16 @@ class Core(NamedTuple):
 
 
 # fmt: off
-#                                 multiply load store latency ways L2 L3 memory bf16 int32 sharing
-SKYLAKE = Core("Haswell to Skylake",    64,  64,  32,   4,    8,  29, 18,   5,   1,   2,  1,   "VVVVVVVEEVE")
-SKYLAKE_SP = Core("Skylake-SP",        128, 128,  64,   4,    8,  52,  7,   4,   4,   2,  1.1, "VVVVVVEEEVE")
-ICE_LAKE = Core("Ice Lake",            128, 128,  64,   4,   12,  48,  7,   4,   1,   2,  1.1, "VVVVVVEEEVM")
-SAPPHIRE = Core("Sapphire Rapids",     128, 128,  64,   4,   12,  48,  8,   4,   4,   2,  1.1, "VVVVVVEEEVE")
-HYBRID = Core("Intel hybrid",           64,  96,  64,   4,    8,  32, 14,   6,   1,   2,  1,   "VVVVVEEEEVE")
-ZEN_2 = Core("Zen 2",                   64,  64,  32,   5,    8,  32, 20,   6,   1,   2,  1,   "VVVVVVEEEEE")
-ZEN_3 = Core("Zen 3",                   64,  64,  32,   4,    8,  32, 22,   7,   1,   1,  1,   "VVVVVVEEEVE")
-ZEN_4 = Core("Zen 4",                   64,  64,  32,   4,    8,  27, 23,   7,   1,   1,  1,   "MMMMMMMMMME")
-ZEN_5 = Core("Zen 5",                  128, 128,  64,   4,   12,  64, 27,  12,   1,   1,  1,   "VVVVVVEEEVE")
+#                                     mul  load  st lat way  L2  L3 mem str  bf i32 share
+SKYLAKE = Core("Haswell to Skylake",   64,  64, 32,  4,  8, 29, 18,  5,  8,  1,  2,   1, "VVVVVVVEEEVE")
+SKYLAKE_SP = Core("Skylake-SP",       128, 128, 64,  4,  8, 52,  7,  4,  8,  4,  2, 1.1, "VVVVVVEEEEVE")
+ICE_LAKE = Core("Ice Lake",           128, 128, 64,  4, 12, 48,  7,  4,  8,  1,  2, 1.1, "VVVVVVEEEEVM")
+SAPPHIRE = Core("Sapphire Rapids",    128, 128, 64,  4, 12, 48,  8,  4,  8,  4,  2, 1.1, "VVVVVVEEEEVE")
+HYBRID = Core("Intel hybrid",          64,  96, 64,  4,  8, 32, 14,  6,  8,  1,  2,   1, "VVVVVEEEEEVE")
+ZEN_2 = Core("Zen 2",                  64,  64, 32,  5,  8, 32, 20,  6,  2,  1,  2,   1, "VVVVVVEEEEEE")
+ZEN_3 = Core("Zen 3",                  64,  64, 32,  4,  8, 32, 22,  7,  2,  1,  1,   1, "VVVVVVEEEEVE")
+ZEN_4 = Core("Zen 4",                  64,  64, 32,  4,  8, 27, 23,  7,  2,  1,  1,   1, "MMMMMMMMMMME")
+ZEN_5 = Core("Zen 5",                 128, 128, 64,  4, 12, 64, 27, 12,  8,  1,  1,   1, "VVVVVVEEEEVE")
 # fmt: on
 
 _SMALL_L1 = 32 << 10
@@ -71,7 +72,7 @@ def identify(vendor: str, family: int, name: str, features: Collection[str], l1:
 def unknown(l1: int) -> Core:
     """Two ports of the widest vectors that it has, and caches no faster than most."""
     ways = 12 if l1 % 3 == 0 else 8
-    return Core("unknown", 128, 128, 64, 4, ways, 48, 12, 6, 1, 2, 1, "E" * len(ZEN_4.sources))
+    return Core("unknown", 128, 128, 64, 4, ways, 48, 12, 6, 8, 1, 2, 1, "E" * len(ZEN_4.sources))
 
 
 def _with_one_port(core: Core) -> Core:

@@ -24,6 +24,7 @@ _FIGURES = {
     "l2_bytes": "bytes a cycle from L2",
     "l3_bytes": "bytes a cycle from L3",
     "memory_bytes": "bytes a cycle from memory",
+    "streams": "streams that memory serves best",
     "bf16_cost": "vdpbf16ps, in FMAs",
     "int32_cost": "vpmulld, in FMAs",
     "sharing_cost": "cost of weights that cores share",

@@ -96,6 +96,7 @@ class _Matmul:
         self.depth = Span(asm, spec.k, spec.kc if spec.cuts_k else None)
         self.block_columns, self.partial_sums = asm.slot(), asm.slot()
         self.b_ahead = asm.slot()  # the part of B's next block that this row of tiles fetches
+        self.b_block: Mem  # holds the address at which the current block starts
         self.backlog = None
         if micro.overlaps:
             steps = ceil_div(self.depth.last, unit.depth) if self.depth.is_known else None
@@ -171,6 +172,7 @@ class _Matmul:
             if self.micro.b_ahead:
                 assert isinstance(b, Packing)
                 self._aim_at_next_block(b, b_at)
+            self.b_block = b_at
             if self.micro.packing and spec.packs_b:
                 b_at = self._pack(self.micro.packing, b_at)
             if self.micro.corrects:
@@ -331,6 +333,8 @@ class _Matmul:
             ahead.append(Lookahead(asm.gpr(b_next), range(0, distance, CACHE_LINE), distance))
         if micro.k_ahead:
             ahead += self._further_along_k(a_at, b_at, tile.rows, columns)
+        if micro.rows_ahead:
+            ahead.append(self._next_rows(b_at, columns))
         if micro.b_streams > 1:
             depth = tile.multiply_in_streams(a_at, b_at, depth, micro.b_streams)
         elif self.epilogue.updates:
@@ -359,6 +363,17 @@ class _Matmul:
                 for offset in (*range(0, size, CACHE_LINE), size - 1):
                     self.asm.prefetcht1(pointer + offset)
             self.asm.advance(cursor, array.row_stride)
+
+    def _next_rows(self, b_at: Gpr, columns: int) -> Lookahead:
+        """The tiles of a block take equal parts of the next one, in the order of memory."""
+        asm, rows, b = self.asm, self.micro.rows_ahead, self.spec.b
+        assert not isinstance(b, Packing)
+        asm.sub(pointer := asm.gpr(b_at), self.b_block)
+        asm.imul(pointer, pointer, rows)
+        asm.add(pointer, self.b_block)
+        asm.advance(pointer, rows * b.row_stride)
+        distance = self.micro.unroll * columns * b.type.size
+        return Lookahead(pointer, range(0, distance, CACHE_LINE), distance)
 
     def _further_along_k(self, a_at: Gpr, b_at: Gpr, rows: int, columns: int) -> Iterator[Lookahead]:
         """For B if it is read in place, and likewise for a transposed A."""

@@ -33,7 +33,6 @@ _LONGEST_SHORT_SUM = 256  # steps; after more, the wait for the result's lines n
 _DEEPEST, _DEEPEST_TRANSPOSED = 4096, 128  # KC. A shallow block is wide, so A is copied fewer times.
 _NEAR_COLUMNS_BYTES = 32 << 10
 _COLUMN_CYCLES = 5  # to transpose one K value of a tile's rows
-_FAR_STREAMS = 8  # that it takes to reach one core's bandwidth
 _MOST_PANEL_STREAMS = 4
 _B_SHARE, _FEW_ROWS_B_SHARE = 3 / 8, 1 / 4  # of L2, for a block of B
 
@@ -287,7 +286,7 @@ def schedule(
             and not keeps_order
         ):
             b_streams = (
-                min(_FAR_STREAMS // ceil_div(nr, b.panel), b.panel_bytes(min(k, kc)) // (2 * PAGE)) or 1
+                min(target.core.streams // ceil_div(nr, b.panel), b.panel_bytes(min(k, kc)) // (2 * PAGE)) or 1
             )
     else:
         packing = None if in_place else Packing(unit.b_type, unit.group, nr)
@@ -296,6 +295,8 @@ def schedule(
     out_is_far = problem.m == FAR_ROWS and out.rows_are_dense
     least_k = k if is_exact else k // 2
     is_short = heights[0] * unroll * unit.depth <= least_k and k <= min(kc, _LONGEST_SHORT_SUM * unit.depth)
+    k_ahead = _k_ahead(problem, shape, kc)
+    walks_rows = in_place and row_tiles == 1 and _rows_side_by_side(problem, target, shape, 1, is_exact)
     micro = Microkernel(
         unit,
         heights,
@@ -309,7 +310,8 @@ def schedule(
         b_streams=b_streams,
         out_ahead=out_is_far and is_short and not unit.run,
         a_ahead=a_ahead,
-        k_ahead=_k_ahead(problem, shape, kc),
+        k_ahead=k_ahead,
+        rows_ahead=kc if walks_rows and not k_ahead and target.core.streams < kc else 0,
     )
     return MatmulSchedule(micro, kc, nc, cycles / (m * n))
 

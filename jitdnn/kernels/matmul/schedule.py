@@ -31,6 +31,7 @@ class Microkernel(NamedTuple):
     out_ahead: bool = False  # a tile's first steps fetch the result's rows for the tile below it
     a_ahead: int = 0  # rows of the next MR that each tile fetches
     k_ahead: int = 0  # how much further along K a tile fetches the operands that have a row for each K value
+    rows_ahead: int = 0  # so many whole rows of B are fetched, as one stream, while the ones before are used
 
     @property
     def mr(self) -> int:
