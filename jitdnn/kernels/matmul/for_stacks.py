@@ -18,6 +18,7 @@ from .tiny import WORKING_VECTORS, TinyKernel, picks
 
 _LONGEST_SIDE, _FEWEST_MATRICES = 64, 48  # as it takes a kernel for each shape
 _DEPTH_WORTH_FOLDING = 8  # times N squared: from there on, the general kernel's lanes along K are faster
+_MOST_SUMS = 16  # registers of a tile on AVX-512. Larger ones measured no faster.
 _PRODUCTS_IN_A_PASS = 96  # of the inner loop
 _MOST_PERMUTATIONS = 128  # in the loop
 _PERMUTATION_CYCLES = {32: 0.9, 64: 1.35}  # by a vector's bytes, with its share of the other instructions
@@ -65,17 +66,18 @@ def _fetched(problem: MatmulProblem) -> Iterator[tuple[int, int]]:
 
 
 def _by_tiles(problem: MatmulProblem, unit: DotUnit, target: Target, is_far: bool) -> Iterator[Choice]:
-    (m, k, n, (a, b, *_), *_), lanes = problem, unit.lanes
+    (m, k, n, (a, b, *_), *_), lanes, level = problem, unit.lanes, unit.level
     if not (b.rows_are_dense and problem.out.rows_are_dense and unit.reads(b.type)):
         return
     if not a.rows_are_dense and m >= max(lanes, 4 * n):  # the transposed product fills its vectors
         return
-    unit = FittedFma(unit.level, unit.a_type, b.type, unit.sum_type)
-    nr = even_block(n, (4 if unit.level.evex else 3) * lanes, lanes)
-    if target.core.multiply_bytes <= unit.level.vector_bytes and lanes < n <= lanes * 3 // 2:
+    unit = FittedFma(level, unit.a_type, b.type, unit.sum_type)
+    widest = min(max(2, _MOST_SUMS // m), 4) if level.evex else 3  # vectors
+    nr = even_block(n, widest * lanes, lanes)
+    if target.core.multiply_bytes <= level.vector_bytes and lanes < n <= lanes * 3 // 2:
         nr = lanes  # a whole register and a half in one loop measured 8% slower than a tile for each
     vectors = ceil_div(nr, lanes)
-    tiles = ceil_div(m, min(unit.max_rows(vectors), 12 if vectors == 1 else 8))
+    tiles = ceil_div(m, min(unit.max_rows(vectors), _MOST_SUMS // vectors if level.evex else m))
     height, taller = divmod(m, tiles)
     heights = tuple(each for each in ((height + 1, taller), (height, tiles - taller)) if each[1])
     unroll = ceil_div(k, ceil_div(k * height * vectors, _PRODUCTS_IN_A_PASS))
@@ -120,7 +122,9 @@ def choose(problem: MatmulProblem, is_far: bool, unit: DotUnit, target: Target) 
     folds = problem.k >= _DEPTH_WORTH_FOLDING * problem.n**2
     if folds or type(unit) is not Fma or problem.a.type is not unit.a_type:
         return None
-    choices = [*_by_tiles(problem, unit, target, is_far), *_by_permutations(problem, unit)]
+    choices = list(_by_tiles(problem, unit, target, is_far))
+    if not choices or 2 * problem.n <= unit.lanes:  # with one row to a vector, tiles need no permutations
+        choices += _by_permutations(problem, unit)
     if not choices:
         return None
     kernel, cycles = min(choices, key=lambda choice: choice.cycles)
