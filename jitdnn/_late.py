@@ -4,6 +4,7 @@ A child that was forked while another thread imported would wait for that module
 So a fork waits for this lock first.
 """
 
+import gc
 import mmap
 import os
 import signal
@@ -20,7 +21,32 @@ IMPORTED = time.time()  # a file of jitdnn's that changes later may differ from 
 
 late_import = threading.RLock()
 
+_pausers: set[int] = set()  # the threads that have stopped the collector
+
+
+def _resume_collector() -> None:
+    if _pausers:
+        _pausers.clear()
+        gc.enable()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes many objects and few cycles. Scanning them again and again adds a tenth to it."""
+    if not gc.isenabled():
+        yield
+        return
+    try:
+        _pausers.add(threading.get_ident())
+        gc.disable()
+        yield
+    finally:
+        gc.enable()
+        _pausers.discard(threading.get_ident())
+
+
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_collector)
     os.register_at_fork(
         before=late_import.acquire, after_in_parent=late_import.release, after_in_child=late_import.release
     )

@@ -1,6 +1,6 @@
 """Writes one function. Any mnemonic of the table is a method: `asm.vaddps(x, x, rax + 64)`.
 
-Registers and stack slots are handed out by scope, and running out is an error: nothing spills.
+Registers and stack slots are handed out by scope (see `allocator`).
 The prologue is written last, when it is known what to save. r11 is kept back for distances and
 immediates that do not fit in 32 bits, so callers never think about them.
 """
@@ -11,16 +11,14 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
+from .allocator import CALLEE_SAVED, CALLER_SAVED, Allocator, OutOfRegistersError
 from .convention import SYSTEM_V, Argument, Convention
 from .encoder import encode, select
 from .frame import Frame
 from .levels import Level
 from .operands import (
-    GPRS,
     MASKS,
-    TILES,
     VECTORS,
     Gpr,
     Label,
@@ -28,8 +26,6 @@ from .operands import (
     Mem,
     Number,
     Operand,
-    Register,
-    Tmm,
     Variable,
     Vec,
     r11,
@@ -40,29 +36,22 @@ from .program import Align, Data, Instruction, Item, Jump, Program
 from .table import CONDITIONS, MNEMONICS
 
 ARGUMENTS = SYSTEM_V.arguments  # a kernel's
-_CALLER_SAVED = tuple(GPRS[8][index] for index in (0, 1, 2, 6, 7, 8, 9, 10))
-_CALLEE_SAVED = SYSTEM_V.saved  # and in every other convention
-_SCOPED_MASKS = MASKS[1:4]  # k4 to k6 hold constants, and k7 serves one instruction at a time
 _OPPOSITE = {
     name: other for name, code in CONDITIONS.items() for other, c in CONDITIONS.items() if c == code ^ 1
 }
 _LOOP_ALIGNMENT = 32
-
-_R = TypeVar("_R", bound=Register)
-
-
-class OutOfRegistersError(RuntimeError):
-    """A generator asked for more registers than the level has: its budget is wrong."""
+_ANY_LABEL = Label("")  # its distance is filled in later
+_ENCODED: dict[tuple[object, ...], Instruction] = {}
+_MOST_ENCODED = 8192  # about 4 MB
 
 
 def _fits_32_bits(value: int) -> bool:
     return -(2**31) <= value < 2**31
 
 
-class Assembler:
+class Assembler(Allocator):
     def __init__(self, level: Level, name: str, convention: Convention = SYSTEM_V) -> None:
-        self.level = level
-        self.name = name
+        super().__init__(level, name)
         self.convention, self.arguments = convention, convention.arguments
         self.exit = Label(".Lexit")  # jump here to return
         self._items: list[Item] = []
@@ -71,10 +60,7 @@ class Assembler:
         self._lane_masks: dict[int, Mask] = {}
         self._labels = itertools.count(1)
         self._subroutines: dict[Hashable, tuple[Label, Sequence[Item]]] = {}
-        self._held: dict[Register, int] = {}  # register -> depth of the scope that owns it
-        self._ever_held: set[Register] = set()
-        self._depth = 0
-        self._frame_top = self._frame_bytes = 8  # the first slot holds the caller's rsp
+        self._frame_bytes = self._frame_top
         self._needs_frame = self._calls_kernels = False
         if convention.frame_pointer:
             self.claim(convention.frame_pointer)
@@ -82,9 +68,11 @@ class Assembler:
     # Instructions
 
     def __getattr__(self, name: str) -> Callable[..., None]:
+        """It adds the method to the class, where the next use finds it at once."""
         mnemonic = name.rstrip("_")  # `and_` and `or_` avoid Python's keywords
         if mnemonic not in MNEMONICS:
             raise AttributeError(f"no instruction named {name}")
+        setattr(Assembler, name, lambda asm, *operands, **extras: asm.emit(mnemonic, *operands, **extras))
         return partial(self.emit, mnemonic)
 
     def emit(
@@ -95,19 +83,33 @@ class Assembler:
         zero: bool = False,
         rounding: str | None = None,
     ) -> None:
+        """Most instructions recur, within a kernel and between kernels, so they are encoded just once."""
+        parts: list[object] = [mnemonic, self.level.features, mask, zero, rounding]
         constant = None
         for operand in operands:
-            if isinstance(operand, Mem):
-                if isinstance(operand.base, Label):
-                    constant = operand
-                elif not _fits_32_bits(operand.displacement):
-                    if r11 in operands[1:]:
-                        raise OutOfRegistersError(f"{self.name}: r11 cannot hold a value and a distance")
-                    near = self._reach(operand)
-                    operands = tuple(near if other is operand else other for other in operands)
-        form = select(mnemonic, operands, self.level.features, mask, rounding)
-        code = encode(form, operands, mask, zero, rounding)
-        self._items.append(Instruction(code, form, operands, mask, zero, rounding, constant))
+            if type(operand) is not Mem:
+                parts += operand, type(operand)
+                continue
+            base, distance = operand.base, operand.displacement
+            if type(base) is Label:
+                constant, base, distance = operand, _ANY_LABEL, 0
+            elif not -(2**31) <= distance < 2**31:
+                if r11 in operands[1:]:
+                    raise OutOfRegistersError(f"{self.name}: r11 cannot hold a value and a distance")
+                near = self._reach(operand)
+                operands = tuple(near if other is operand else other for other in operands)
+                self.emit(mnemonic, *operands, mask=mask, zero=zero, rounding=rounding)
+                return
+            parts += base, distance, operand.index, operand.scale, operand.size, operand.broadcast
+        if (known := _ENCODED.get(key := tuple(parts))) is None:
+            if len(_ENCODED) > _MOST_ENCODED:
+                _ENCODED.clear()
+            form = select(mnemonic, operands, self.level.features, mask, rounding)
+            code = encode(form, operands, mask, zero, rounding)
+            known = _ENCODED[key] = Instruction(code, form, operands, mask, zero, rounding, constant)
+        elif constant:
+            known = Instruction(known.code, known.form, operands, mask, zero, rounding, constant)
+        self._items.append(known)
 
     def _reach(self, far: Mem) -> Mem:
         self.mov(r11, far.displacement)
@@ -254,35 +256,9 @@ class Assembler:
 
     # Registers and the stack
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        """Registers and slots taken inside the block are given back at its end."""
-        self._depth += 1
-        frame_top = self._frame_top
-        yield
-        self._frame_top = frame_top
-        self._depth -= 1
-        self._held = {register: depth for register, depth in self._held.items() if depth <= self._depth}
-
-    def _take(self, pool: tuple[_R, ...]) -> _R:
-        for register in pool:
-            if register not in self._held:
-                self.claim(register)
-                return register
-        raise OutOfRegistersError(f"{self.name}: no {pool[0].kind} register is left")
-
-    def claim(self, *registers: Register) -> None:
-        """Takes these very registers, such as the function's arguments."""
-        self._held.update(dict.fromkeys(registers, self._depth))
-        self._ever_held.update(registers)
-
-    def release(self, *registers: Register) -> None:
-        for register in registers:
-            del self._held[register.sized(64) if isinstance(register, Vec) else register]
-
     def gpr(self, value: Gpr | Mem | Number | None = None, *, lasting: bool = False) -> Gpr:
         """A register, holding `value` if one is given. A lasting one survives `call_function`."""
-        register = self._take(_CALLEE_SAVED if lasting else _CALLER_SAVED + _CALLEE_SAVED)
+        register = self._take(CALLEE_SAVED if lasting else CALLER_SAVED + CALLEE_SAVED)
         if value is not None:
             self.copy(register, value)
         return register
@@ -291,24 +267,6 @@ class Assembler:
         register = self.gpr()
         self.lea(register, address)
         return register
-
-    def vector(self) -> Vec:
-        return self._take(VECTORS[64][: self.level.vector_registers]).sized(self.level.vector_bytes)
-
-    def free_vectors(self) -> int:
-        return self.level.vector_registers - sum(isinstance(register, Vec) for register in self._held)
-
-    def free_gprs(self) -> int:
-        return sum(register not in self._held for register in _CALLER_SAVED + _CALLEE_SAVED)
-
-    def free_masks(self) -> int:
-        return sum(register not in self._held for register in _SCOPED_MASKS)
-
-    def mask(self) -> Mask:
-        return self._take(_SCOPED_MASKS)
-
-    def tile(self) -> Tmm:
-        return self._take(TILES)
 
     def lane_mask(self, bits: int | Gpr | Mem) -> Mask:
         """A mask register with these bits, for the next instruction. The first few are set once, on entry."""
@@ -372,7 +330,7 @@ class Assembler:
             for move, register, place in moves:
                 self.emit(move, *((place, register) if is_saving else (register, place)))
 
-        self._wrap(self._frame(_CALLER_SAVED + _CALLEE_SAVED), partial(copy, True), partial(copy, False))
+        self._wrap(self._frame(CALLER_SAVED + CALLEE_SAVED), partial(copy, True), partial(copy, False))
         return self._items
 
     def finish(self) -> Program:

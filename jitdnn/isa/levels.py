@@ -21,7 +21,7 @@ class Level(NamedTuple):
 
     @property
     def vector_bytes(self) -> int:
-        return 64 if self.evex else 32
+        return 64 if "avx512f" in self.features else 32
 
     @property
     def vector_registers(self) -> int:

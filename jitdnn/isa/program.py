@@ -49,7 +49,7 @@ class Program:
     def __init__(self, name: str, items: Sequence[Item]) -> None:
         self.name = name
         self._items = items
-        self._sizes: list[int] = []
+        self._sizes: list[int] = []  # of the items that are no instructions
         self.code = self._lay_out()
 
     def _lay_out(self) -> bytes:
@@ -58,13 +58,14 @@ class Program:
         places: dict[Label, int] = {}
         patches: list[tuple[int, Label, int]] = []  # where, to what, and what to add
         for item in self._items:
-            start = len(code)
             if isinstance(item, Instruction):
                 code += item.code
                 if item.constant and isinstance(item.constant.base, Label):
                     field = len(code) - item.form.immediate_bytes - 4
                     patches.append((field, item.constant.base, item.constant.displacement - len(code)))
-            elif isinstance(item, Label):
+                continue
+            start = len(code)
+            if isinstance(item, Label):
                 places[item] = start
             elif isinstance(item, Jump):
                 condition = None if item.condition is None else CONDITIONS[item.condition]
@@ -88,7 +89,9 @@ class Program:
         return "\n".join([*head, *self._lines(), ""])
 
     def _lines(self) -> Iterator[str]:
-        for item, size in zip(self._items, self._sizes, strict=True):
+        sizes = iter(self._sizes)
+        for item in self._items:
+            size = 0 if isinstance(item, Instruction) else next(sizes)
             if isinstance(item, Instruction):
                 yield "    " + syntax.text(item.form, item.operands, item.mask, item.zero, item.rounding)
             elif isinstance(item, Label):

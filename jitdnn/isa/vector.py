@@ -26,13 +26,13 @@ class Vectors:
     def __init__(self, asm: Assembler, lane_type: Type) -> None:
         self.asm = asm
         self.type = lane_type
-        self.evex = asm.level.evex
         self.bytes = asm.level.vector_bytes
+        self.evex = self.bytes == 64
         self.lanes = self.bytes // lane_type.size
         # Whether any instruction can repeat an element in memory
         self.broadcasts = self.evex and lane_type.size >= 4 and not lane_type.part
         real = lane_type.part or lane_type
-        self._floats = {F64: "pd", F16: "ph"}.get(real, "ps")
+        self._floats = "pd" if real is F64 else "ph" if real is F16 else "ps"
         self._integers = SUFFIX[real.size]
 
     def of(self, lane_type: Type) -> Vectors:

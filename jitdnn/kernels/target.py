@@ -1,10 +1,14 @@
 """What a kernel may assume about the machine, and the one cost function that every planner reads."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-from ..isa.dot import DotUnit, TileUnit
+from typing import TYPE_CHECKING, NamedTuple, cast
+
 from ..isa.levels import Level
 from .core import Core, unknown
+
+if TYPE_CHECKING:  # a cached model needs a target, and no unit
+    from ..isa.dot import DotUnit, TileUnit
 
 CACHE_LINE = 64
 PAGE = 4096
@@ -54,8 +58,8 @@ class Target(NamedTuple):
     def step_cycles(self, unit: DotUnit, rows: float, vectors: int, l2_bytes: float = 0) -> float:
         """For one step of a whole tile."""
         l2_bytes /= _BESIDE_WORK
-        if isinstance(unit, TileUnit):
-            return max(unit.cycles(rows, vectors), self.cycles(l2_bytes=l2_bytes))
+        if unit.has_tiles:
+            return max(cast("TileUnit", unit).cycles(rows, vectors), self.cycles(l2_bytes=l2_bytes))
         busiest = self.cycles(unit.operations(rows, vectors), unit.loads(rows, vectors), 0, l2_bytes)
         waiting = unit.latency * self.core.latency
         return max(busiest, waiting) + _LOAD_PREFERENCE * self.cycles(loads=unit.traffic(rows, vectors))

@@ -5,36 +5,37 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._late import forward_public_names
+from .._late import forward_public_names, late_import
 from ..isa.types import Type
 from ..kernels.conv import sequences
 from ..kernels.conv.blocks import AnyLength
-from ..kernels.conv.depthwise.schedule import DEPTHWISE
-from ..kernels.conv.direct.schedule import DIRECT
 from ..kernels.conv.implementation import Declined, FilterPacking, Implementation, Notes, Request
-from ..kernels.conv.planar import PLANAR
-from ..kernels.conv.pointwise import POINTWISE
 from ..kernels.conv.problem import ConvProblem, Extent, Filter, Image
-from ..kernels.conv.scaling import SCALING
-from ..kernels.conv.winograd.schedule import WINOGRAD
 from ..kernels.spec import Launch
 from ..reference import conv as reference
 from ..reference.cast import Array, numpy_type, type_of
+from ..runtime.cache import once
 from .geometry import Geometry
 from .op import OUT, Context, Layout, Lowering, Packer, Shape
 from .plan import remembered
 from .precision import Size, sum_type
 from .product import ProductOp
 
-_IMPLEMENTATIONS = WINOGRAD, SCALING, PLANAR, DEPTHWISE, POINTWISE, DIRECT  # the first to accept gets it
-
 _Choice = tuple[Implementation, FilterPacking | None, list[str]]  # with why each earlier one declined
 
 forward_public_names(__name__)
+
+
+@once
+def _choices() -> Any:
+    with late_import:
+        from ..kernels.conv import choices
+
+    return choices
 
 
 @dataclass(frozen=True)
@@ -122,14 +123,14 @@ class ConvolutionOp(ProductOp):
 
         def notes() -> Iterator[str]:
             yield describe(problem, len(out.shape) - 2)
-            if packing and implementation is not POINTWISE:
+            if packing and implementation is not _choices().POINTWISE:
                 prepared = f"jitdnn.{type(self).__name__.removesuffix('Op')}(w)"
                 remedy = f"on every call; if it is constant, {prepared} packs it once"
                 yield f"w: packed {'once' if problem.packs_once else remedy}"
             if self.fused:
                 yield f"fused: {self.fused}"
             yield from (*own_notes(), *passed_over)
-            if implementation not in (SCALING, PLANAR, DEPTHWISE):
+            if implementation not in _choices().WITHOUT_DOT_UNIT:
                 yield from self.precision.passed_over(*dispatch)
 
         return Method(launch, FilterPacker(packing, w) if packing else None, notes)
@@ -189,8 +190,8 @@ def _for_any_length(request: Request, must_pack: bool) -> tuple[_Choice, AnyLeng
 def _choose(request: Request, must_pack: bool) -> _Choice:
     passed_over: list[str] = []
     if not request.problem.w.inputs:
-        return POINTWISE, None, passed_over
-    for implementation in _IMPLEMENTATIONS:
+        return _choices().POINTWISE, None, passed_over
+    for implementation in _choices().IN_ORDER:
         answer = implementation.accept(request)
         if answer is None and must_pack:
             answer = Declined("it would read the weights as they are, and the other phases pack them")

@@ -1,5 +1,7 @@
 """A usual model is read without importing `onnx`, and just as `onnx` would read it."""
 
+import gc
+
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +13,7 @@ from jitdnn.frontends.onnx import protos, schema_rows, schemas
 from jitdnn.frontends.onnx.files import array_of
 from jitdnn.frontends.onnx.protos import Message, quickly_parsed
 from tests.start.models import image_model, model_of, text_model, text_result
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 from tools import list_schemas
 
 
@@ -123,3 +125,31 @@ def test_a_node_that_breaks_the_standard_is_refused_at_load():
     node = helper.make_node("Concat", ["x", "x"], ["y"], axis=0.5)
     with pytest.raises(ValueError, match="Concat 'y': Mismatched attribute type"):
         jd.load(model_of([node], [("x", TensorProto.FLOAT, [2])], {}))
+
+
+def test_the_collector_is_left_as_it_was_found():
+    def fails(x):
+        assert not gc.isenabled()
+        raise KeyError
+
+    for switch, is_enabled in ((gc.disable, False), (gc.enable, True)):
+        switch()
+        jd.load(text_model())(np.arange(5))
+        with pytest.raises(KeyError):
+            jd.jit(fails)(1.0)
+        assert gc.isenabled() == is_enabled
+
+
+@linux_only
+def test_also_in_a_child_that_is_forked_while_another_thread_traces():
+    run_python("""
+        import gc, os, threading, jitdnn as jd
+        tracing, forked = threading.Event(), threading.Event()
+        thread = threading.Thread(target=jd.jit(lambda x: tracing.set() or forked.wait() + x), args=(1.0,))
+        thread.start()
+        tracing.wait()
+        if not (child := os.fork()):
+            os._exit(not gc.isenabled())
+        forked.set()
+        assert os.waitpid(child, 0)[1] == 0
+    """)

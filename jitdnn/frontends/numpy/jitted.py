@@ -7,14 +7,14 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..._late import collector_paused, late_import
 from ...api.arrays import record_write, view
 from ...api.compiled import Compiled
 from ...graph.executor import Executor
-from ...graph.inspection import ProgramPlan
 from ...graph.program import Program
 from ...graph.sizes import Symbols
 from ...isa.levels import Level
@@ -36,6 +36,9 @@ from .second_try import with_stand_ins
 from .trace import Constants, PlainArrayError, Trace, active, is_supported, refuse_matrix
 from .tracer import Flavour
 from .tracing import Argument, Finish, graph_of
+
+if TYPE_CHECKING:
+    from ...graph.inspection import ProgramPlan
 
 MOST_TRACES = 256
 _SEEN_BY_THE_ENTRY = frozenset({np.ndarray, float, *NUMPY_NUMBERS})
@@ -223,8 +226,9 @@ class _Traces:
         context: Context,
         symbols: Symbols | None = None,
     ) -> tuple[Program, Finish | None]:
-        graph, finish = self._graph(structure, described)
-        return Program(graph, context, self.skipped, symbols), finish
+        with collector_paused():
+            graph, finish = self._graph(structure, described)
+            return Program(graph, context, self.skipped, symbols), finish
 
     def _graph(self, structure: Nest, described: tuple[Argument, ...]) -> Any:
         def attempt(has_stand_ins: bool) -> Any:
@@ -354,6 +358,9 @@ class Jitted(Compiled):
         return None
 
     def _plan(self, /, *args: Any, **kwargs: Any) -> ProgramPlan:
+        with late_import:
+            from ...graph.inspection import ProgramPlan
+
         with machine().default_rounding():
             traced, is_shared = self._traces.traced(arguments := _Arguments(args, kwargs))
 

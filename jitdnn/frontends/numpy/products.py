@@ -15,13 +15,11 @@ from ...graph.passes.reductions import MOST_UNROLLED
 from ...graph.views import View
 from ...isa.types import S32, SIGNED
 from ...kernels.expr.node import Expr, substitute, walk
-from ...ops.attention import AttentionOp
-from ...ops.conv_gradient import WeightGradientOp
 from ...ops.elementwise import ExactOp, ExpressionOp
 from ...ops.layout import ReorderOp, ZeroPadOp
 from ...ops.loop import broadcast_shape
 from ...ops.matmul import MatmulOp
-from ...ops.product import ProductOp, Shapes
+from ...ops.product import Shapes
 from ...ops.run import Call, Constant
 from ...reference.cast import numpy_type
 from .shapes import broadcast_to, moveaxis, ravel, reshape, transpose
@@ -250,8 +248,8 @@ def primitive(call: Call) -> Tracer:
 
         result = elementwise(expression, views, numpy_type(op.type))[...]
     else:
-        if isinstance(op, ProductOp | AttentionOp | WeightGradientOp):
-            op = dataclasses.replace(op, precision=op.precision.within(trace.precision))
+        if precision := getattr(op, "precision", None):
+            op = dataclasses.replace(op, precision=precision.within(trace.precision))  # type: ignore[type-var]
         elif isinstance(op, ZeroPadOp):
             op = ReorderOp(views[0].type, op.format, op.format)
         result = Tracer.new(view := builder().call(op, *views), numpy_type(view.type))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from ..._late import late_import
+from ..._late import collector_paused, late_import
 from ...ops import disk
 from ...runtime import log
 from .cached import CachedFlow, Shelf, largest_source, only_call
@@ -78,10 +78,11 @@ def _shelf(options: Mapping[str, object]) -> Shelf | None:
 
 
 def _read(source: Source, options: Mapping[str, Any]) -> tuple[Interface, Flow, str]:
-    with late_import:
-        from .opening import read
+    with collector_paused():
+        with late_import:
+            from .opening import read
 
-    return read(source, options)
+        return read(source, options)
 
 
 load.__module__ = "jitdnn"

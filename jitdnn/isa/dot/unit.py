@@ -42,6 +42,7 @@ class DotUnit(ABC):
     temporaries: ClassVar[int] = 0  # vector registers that `accumulate` needs
     run: ClassVar[int] = 0  # if the sums are kept narrow, the most steps before they must be set aside
     flushes: ClassVar[bool] = False  # it never leaves a subnormal sum
+    has_tiles: ClassVar[bool] = False  # it is a `TileUnit`
     rearranges_a: ClassVar[bool] = False  # so that it reads only what `stage_a` has written
 
     def __str__(self) -> str:
@@ -166,6 +167,8 @@ class DotUnit(ABC):
 @dataclass(frozen=True)
 class TileUnit(DotUnit):
     """A unit whose registers hold 2-D blocks. Their shapes can be fitted to the problem."""
+
+    has_tiles = True
 
     rows: int = TILE_LOAD.max_height
     width: int = 16  # the columns that a tile register holds: fewer only if N is less

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import secrets
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +31,7 @@ def _key(network: Network, seed: float | None) -> Value:
 
 
 def _from_the_os() -> Tensor:
-    return np.uint64(secrets.randbits(64))
+    return np.uint64(int.from_bytes(os.urandom(8), "little"))
 
 
 def _bits(key: Tensor, shape: Sequence[int]) -> Tensor:
