@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ...graph.nodes import Node
+from ...graph.passes.idioms.terms import unbroadcast
 from ...graph.sizes import Size, as_size, is_symbolic, selected
 from ...graph.views import View
 from ...isa.types import S64
@@ -83,7 +84,9 @@ def _outside(axis: int, length: int, index: object = "at run time") -> NoReturn:
 
 def _offsets(index: Any, axis: int, length: int, stride: int) -> View:
     if isinstance(index, Tracer) or is_symbolic((length, stride)):
-        return builder().offsets(lift(index)._view, length, stride, partial(_outside, axis, length))
+        return builder().offsets(
+            unbroadcast(lift(index)._view), length, stride, partial(_outside, axis, length)
+        )
     if len(wrong := index[(index >= length) | (index < -length)]):
         _outside(axis, length, wrong[0])
     return lift(np.asarray(index.astype(np.int64) % (length or 1) * stride))._view

@@ -25,7 +25,7 @@ from ..nodes import Graph, Kind, Node
 from ..steps import Step
 from ..views import View, as_its_node_sees
 
-_MOST_ARRAYS = 8
+_MOST_ARRAYS = 16
 
 
 def _scalar(content: bytes, element: Type) -> View:

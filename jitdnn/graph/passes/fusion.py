@@ -19,7 +19,9 @@ from functools import lru_cache
 from ...kernels.expr.functions import FUNCTIONS
 from ...kernels.expr.node import Expr, walk
 from ...ops.op import Shape
+from ...ops.pooling import PoolOp
 from ...ops.product import ProductOp
+from ...ops.resize import ResizeOp
 from ..loops import Loop, trimmed
 from ..nodes import Graph, Kind, Node
 from ..sizes import typical
@@ -109,6 +111,9 @@ class _Fusion:
         is_free = node in self._epilogues and (
             node in self._needed_at or len({loop for loop, _ in self._uses[node]}) > 1
         )
+        # `placement` will make a pool write this copy itself, in the order that it reads in.
+        if node.is_copy and isinstance((source := node.operands[0]).node.detail, PoolOp | ResizeOp):
+            is_free |= source.is_permuted_whole and source.size == node.size and not source.is_whole
         if node.kind not in _FUSIBLE or (not is_free and (self._inline(node) or self._join(node))):
             return None
         loop = Loop(position, node, own := View.of(node), own)

@@ -12,6 +12,8 @@ import dataclasses
 from ...ops.conv import ConvolutionOp
 from ...ops.loop import LoopOp
 from ...ops.op import Shape
+from ...ops.pooling import PoolOp
+from ...ops.resize import ResizeOp
 from ..builder import Builder
 from ..nodes import Graph, Kind, Node
 from ..views import View, through
@@ -31,6 +33,9 @@ class _Layouts:
         self._last_conv = next(
             (node for node in reversed(graph.nodes) if isinstance(node.detail, ConvolutionOp)), None
         )
+        self._read_across = {
+            view.node for node in graph.nodes for view in node.operands if not view.rows_are_dense
+        }
         self._moved: dict[Node, View] = {}  # where each one's values are now, in its shape
 
     def translated(self, view: View) -> View:
@@ -60,6 +65,8 @@ class _Layouts:
             self._keep(node)
             if node.kind is Kind.CALL and node.operands[0].node is not given[0].node:
                 self._follow(node, orders[0])
+            elif self._last_conv and isinstance(node.detail, PoolOp | ResizeOp):  # of tokens, say
+                self._follow(node, given[0].order)
 
     def _keep(self, node: Node) -> None:
         self._graph.nodes.append(node)
@@ -78,9 +85,10 @@ class _Layouts:
         self._graph.nodes.append(node)
 
     def _convolution(self, node: Node) -> None:
-        """One that is alone, on channels-first data, has nothing to gain."""
+        """One that is alone, on channels-first data, has nothing to gain, unless its pixels become tokens."""
         op, (x, weights, *arrays), order = node.detail, node.operands, (0, *range(2, len(node.shape)), 1)
-        if op.geometry.channels_last or (node is self._last_conv and not x.transposed(order).rows_are_dense):
+        is_alone = node is self._last_conv and node not in self._read_across
+        if op.geometry.channels_last or (is_alone and not x.transposed(order).rows_are_dense):
             return self._keep(node)
         arrays[op.per_channel :] = [
             view.broadcast(node.shape).transposed(order) for view in arrays[op.per_channel :]

@@ -15,7 +15,7 @@ from ...isa.types import F32, F64
 from ...kernels.expr.node import apply
 from ..builder import Builder
 from ..nodes import Graph, Kind, Node
-from ..sizes import typical
+from ..sizes import is_symbolic, typical
 from ..views import View
 
 MOST_UNROLLED = 4
@@ -77,7 +77,8 @@ def reshape_reductions(graph: Graph) -> None:
     while pending:
         node, other = pending.pop(), None
         builder = Builder(Graph(), lambda: node.source)  # noqa: B023
-        if node.kind is Kind.REDUCE and typical(node.operands[0].size) <= MOST_UNROLLED * typical(node.size):
+        row = node.operands[0].shape[len(node.shape) :] if node.kind is Kind.REDUCE else ()
+        if row and not is_symbolic(row) and math.prod(row) <= MOST_UNROLLED:
             other = _written_out(builder, node)
         elif node.kind is Kind.REDUCE:
             other = _in_stages(builder, node.detail, node.operands[0], len(node.shape))
