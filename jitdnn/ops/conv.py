@@ -50,6 +50,18 @@ class FilterPacker(Packer):
         kernel, shares, cycles = self.packing.work(self.w, context.target, context.threads)
         return [Launch(kernel, shares, ("source", OUT), cycles)]
 
+    def keeps(self, source: Type) -> bool:
+        return hasattr(self.packing, "as_panels") and self.packing.as_panels(self.w)[0].type is source
+
+    def unpacked(self, packed: Array) -> Array:
+        assert hasattr(self.packing, "as_panels")
+        w, ((element, group, columns, _), joined, channels) = self.w, self.packing.as_panels(self.w)
+        panels, products = -(-w.outputs // columns), w.tap_count // joined
+        blocked = packed.view(numpy_type(element)).reshape(w.groups, panels, products, -1, columns, group)
+        rows = blocked.transpose(0, 1, 4, 2, 3, 5).reshape(w.groups, panels * columns, products, -1)
+        taps = rows[:, : w.outputs, :, : joined * channels].reshape(-1, w.tap_count, channels)
+        return np.swapaxes(taps[..., : w.inputs], 1, 2)
+
 
 class Method(NamedTuple):
     """How one problem is solved."""

@@ -31,6 +31,9 @@ _choose, _constant_packing = lru_cache(1024)(planner.choose), lru_cache(1024)(pl
 class PointwisePacking:
     panels: Packing
 
+    def as_panels(self, w: Filter) -> tuple[Packing, int, int]:
+        return self.panels, 1, w.inputs
+
     def group_bytes(self, w: Filter) -> int:
         return ceil_div(w.outputs, self.panels.panel) * self.panels.panel_bytes(w.inputs)
 

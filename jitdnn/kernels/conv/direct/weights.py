@@ -73,6 +73,10 @@ class DirectPacking:
     def k(self) -> int:
         return self.joined * self.channels
 
+    def as_panels(self, w: Filter) -> tuple[Packing, int, int]:
+        """To unpack it by: with the taps that share a product, and the channels of each."""
+        return self.panel, self.joined, self.channels
+
     def taps(self, w: Filter) -> tuple[int, ...]:
         """Along each axis, those that start a product."""
         return *w.taps[:2], w.taps[2] // self.joined
