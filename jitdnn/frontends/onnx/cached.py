@@ -166,25 +166,14 @@ class Shelf:
 
 def only_call(flow: Flow, interface: Interface) -> tuple[Jitted, list[int], list[int]] | None:
     """If the model is one native call on arrays: that, and the places that a `_Call` has."""
-    stage: Any = flow.steps[0] if len(flow.steps) == 1 else None
     takes_arrays = all(
         each.is_tensor
         and each.dtype is not None
         and (each.dtype.kind in "biuf" or each.dtype.name == "bfloat16")
         for each in interface.inputs
     )
-    if (
-        not (takes_arrays and hasattr(stage, "call"))
-        or stage.fixed
-        or flow.borrowed
-        or not stage.call._runs_here
-    ):
-        return None
-    return (
-        stage.call,
-        list(map(flow.inputs.index, stage.arrays)),
-        list(map(stage.results.index, flow.outputs)),
-    )
+    call = flow.only_call
+    return call if call and takes_arrays and not flow.borrowed and call[0]._runs_here else None
 
 
 def _stand_in(

@@ -128,9 +128,10 @@ def dense_array_of(sparse: SparseTensorProto, source: Source) -> Array:
 
 def _external(tensor: TensorProto, source: Source) -> Array:
     entries = {each.key: each.value for each in tensor.external_data}
-    length = int(entries["length"]) if "length" in entries else None
-    span = Span(entries.get("location", ""), int(entries.get("offset", 0)), length)
     try:
-        return source.external(span)
+        if not all(entries.get(key, "0").lstrip("-").isdecimal() for key in ("offset", "length")):
+            raise ValueError("has an offset or a length that is no number")
+        length = int(entries["length"]) if "length" in entries else None
+        return source.external(Span(entries.get("location", ""), int(entries.get("offset", 0)), length))
     except ValueError as error:
         raise ValueError(f"the tensor {tensor.name!r} {error}") from None

@@ -21,7 +21,7 @@ from .protos import ATTRIBUTE_FIELDS, GRAPH, for_onnx, onnx_package
 from .schemas import Operator, check, outputs_like, standard_function
 from .source import Source
 from .stages import Flow
-from .table import COUNT, Declined, Entry, entry_for, signature_of
+from .table import COUNT, SWITCHES, Declined, Entry, entry_for, signature_of
 from .types import Types
 
 if TYPE_CHECKING:
@@ -192,12 +192,13 @@ class Reader:
             count -= 1
         while inputs and not inputs[-1]:
             inputs = inputs[:-1]
-        names = {each.name for each in node.attribute}
+        given = [each for each in node.attribute if each.name not in SWITCHES or each.i > 0]
+        names = {each.name for each in given}
         if signature.names is not None and (unknown := names - signature.names):
             raise Declined(f"with the attribute {min(unknown)!r}")
         if len(inputs) + entry.is_rule > len(signature.positional) and not signature.is_variadic:
             raise Declined(f"with {len(inputs)} inputs")
-        attributes = {each.name: self._attribute(each, scope) for each in node.attribute}
+        attributes = {each.name: self._attribute(each, scope) for each in given}
         if signature.counts_outputs:
             attributes[COUNT] = count
         moves_text = self._types.moves_text(node.op_type, inputs)

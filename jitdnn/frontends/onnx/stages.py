@@ -7,7 +7,6 @@ inputs. But one that depends only on weights and shapes is traced again in each 
 
 from __future__ import annotations
 
-import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -186,6 +185,24 @@ def _steps(nodes: Sequence[Node], outputs: Sequence[Value], compiler: Compiler) 
     return reversed(steps)
 
 
+def _only_call(
+    steps: Sequence[Stage | Between], inputs: Sequence[Value], outputs: Sequence[Value]
+) -> tuple[Any, list[int], list[int]] | None:
+    """If one native call does it all: that, which inputs it takes, and which of its results are wanted."""
+    match steps:
+        case [Stage(fixed=[]) as stage] if {*outputs} <= {*stage.results} and {*stage.arrays} <= {*inputs}:
+            taken, given = ({each: at for at, each in enumerate(own)} for own in (inputs, stage.results))
+            return stage.call, [taken[each] for each in stage.arrays], [given[each] for each in outputs]
+    return None
+
+
+def _copied(result: Any) -> Any:
+    """A map is made anew by each call."""
+    if isinstance(result, list):
+        return result if result and type(result[0]) is dict else list(map(_copied, result))
+    return result.copy() if isinstance(result, np.ndarray) else result
+
+
 class Flow:
     """A graph that can be called: a model's, a branch or a loop's body."""
 
@@ -203,7 +220,7 @@ class Flow:
         self.captured: list[Value] = []  # of the graph around it, for its last inputs
         # Its outputs' types and shapes, for a loop of no trips
         self.declared: list[tuple[Any, list[int]]] = []
-        self._all_nodes = network.nodes
+        self._all_nodes, self.only_call = network.nodes, _only_call(self.steps, inputs, outputs)
         network.flows.append(self)
 
     def settle(self) -> None:
@@ -216,6 +233,10 @@ class Flow:
                 _make_weight(value)
 
     def __call__(self, *arguments: Any) -> list[Any]:
+        if self.only_call and len(arguments) == len(self.inputs):
+            call, taken, given = self.only_call
+            results = call(*[arguments[at] for at in taken])
+            return [results[at] for at in given]
         values = self.start(arguments)
         for step in self.steps:
             step.run(values)
@@ -225,7 +246,7 @@ class Flow:
         """As a call, but each result is the caller's own."""
         results = self(*arguments)
         for place in self.borrowed:
-            results[place] = copy.deepcopy(results[place])
+            results[place] = _copied(results[place])
         return results
 
     def start(self, arguments: Sequence[Any]) -> Values:

@@ -26,6 +26,15 @@ _F = TypeVar("_F", bound=Function)
 
 MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 COUNT = "outputs"  # a parameter of this name gets the number of the node's outputs
+# ONNX Runtime's tools write these out even when they are off, which is at 0 or less.
+SWITCHES = (
+    "is_packed_batching",
+    "qk_output",
+    "smooth_softmax",
+    "transBatchA",
+    "transBatchB",
+    "weight_prepacked",
+)
 
 
 class Entry(NamedTuple):

@@ -74,7 +74,10 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
 
 
 @operator("Mod")
+@on_sizes
 def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    if fmod and object in (a.dtype, b.dtype):
+        return a - divide(a, b) * b
     return (np.fmod if fmod else np.remainder)(number(a), number(b))
 
 

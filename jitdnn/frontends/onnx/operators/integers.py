@@ -17,11 +17,11 @@ import numpy as np
 from ....api.conv import conv
 from ....api.matmul import matmul
 from ...numpy.tracer import Tracer
-from ..files import dtype_of
 from ..network import Network, Value
 from ..table import MICROSOFT, Shaped, Tensor, rule
 from .common import cast, number, on_axis, transpose_matrices, wide
-from .quantized import Codes, quantize, quantize_dynamically, times_matrix, to_codes
+from .quantized import Codes, quantize_dynamically, times_matrix
+from .requantizing import quantize_rule, rescaled
 from .windows import conv_options
 
 
@@ -112,19 +112,22 @@ def integer_conv(
     )
 
 
-def _rescaled(sums: Tensor, scale: Tensor, bias: Tensor, *, axis: int, dtype: Any) -> Tensor:
-    result = cast(sums, np.float32) * (number(scale) if scale.ndim != 1 else on_axis(scale, axis, sums.ndim))
-    if bias is not None:
-        result = result + (on_axis(wide(bias), axis, sums.ndim) if bias.ndim == 1 else wide(bias))
-    return cast(result, dtype)
-
-
 def _in_floats(
     network: Network, multiply: Callable[..., Value], x: Codes, w: Codes, bias: Value | None, axis: int
 ) -> Value:
     sums = multiply(network, x.values, w.values, *[network.constant(each.zero) for each in (x, w)])
     scale = network.constant(wide(x.scale) * wide(w.scale))
-    return network.apply(_rescaled, sums, scale, bias, axis=axis, dtype=x.scale.dtype)
+    if bias and (codes := _in_steps(bias.constant, scale.constant)) is not None:
+        sums, bias = network.apply(_plus, sums, network.constant(codes), axis=axis), None
+    return network.apply(rescaled, sums, scale, bias, axis=axis, dtype=x.scale.dtype)
+
+
+def _in_steps(bias: Any, scale: Any) -> Any:
+    """A quantiser rounds a bias to the sums' scale. As that integer, it is added exactly."""
+    if np.ndim(bias) != 1 or scale.shape not in ((), bias.shape):
+        return None
+    codes = np.rint(wide(bias) / scale)
+    return codes.astype(np.int32) if np.all((codes * scale == bias) & (abs(codes) < 1 << 24)) else None
 
 
 def quantized_product(network: Network, a: Value, b: Value, bias: Value | None = None) -> Value | None:
@@ -152,41 +155,6 @@ def quantized_conv(
     )
 
 
-@rule("QuantizeLinear", domain=MICROSOFT)
-@rule("QuantizeLinear")
-def quantize_rule(
-    network: Network,
-    x: Value,
-    scale: Value,
-    zero: Value | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-    precision: int = 0,
-    saturate: int = 1,
-) -> Value:
-    """After integer sums, the division joins their scale."""
-    dtype, precise = (dtype_of(each) if each else None for each in (output_dtype, precision))
-    node, step = x.maker, scale.constant
-    is_plain = step is not None and step.size == 1 and step.dtype == np.float32 and not precise
-    if is_plain and node and node.function is _rescaled:
-        sides = [each and network.apply(_divided, each, scale) for each in node.inputs[1:]]
-        steps = network.apply(_rescaled, node.inputs[0], *sides, **node.attributes)
-        return network.apply(_requantized, steps, zero, dtype=dtype)
-    return network.apply(
-        quantize, x, scale, zero, axis=axis, block=block_size, dtype=dtype, precision=precise
-    )
-
-
-def _divided(x: Tensor, step: Tensor) -> Tensor:
-    return x / step.reshape(())
-
-
-def _requantized(steps: Tensor, zero: Tensor, *, dtype: Any) -> Tensor:
-    return to_codes(steps, None if zero is None else number(zero.reshape(())), dtype)
-
-
 def _scale_product(first: Tensor, second: Tensor) -> Tensor:
     return wide(
         first[:, None]
@@ -201,7 +169,7 @@ def _scaled_sums(
     network: Network, sums: Value, scales: tuple[Value, Value], bias: Value | None, axis: int
 ) -> Value:
     scale = network.apply(_scale_product, *scales)
-    return network.apply(_rescaled, sums, scale, bias, axis=axis, dtype=np.dtype(np.float32))
+    return network.apply(rescaled, sums, scale, bias, axis=axis, dtype=np.dtype(np.float32))
 
 
 def _plus(sums: Tensor, bias: Tensor, *, axis: int) -> Tensor:

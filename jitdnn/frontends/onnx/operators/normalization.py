@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ....api.network import layer_norm, rms_norm
 from ...numpy.values import axes_of, axis_of
-from ..network import Network, Value
+from ..network import Network, Node, Value
 from ..table import MICROSOFT, Declined, Tensor, operator, rule
 from .common import cast, in_wide_floats, on_axis, traced_like, wide
+from .shapes import reshape
 
 
 def _standardised(x: Tensor, axes: tuple[int, ...], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -56,9 +55,19 @@ def _rescaled(x: Tensor, factor: Tensor, shift: Tensor) -> Tensor:
     return cast(_affine(wide(x), factor, shift) if x.ndim > 1 else wide(x) * factor + shift, x.dtype)
 
 
-@operator("InstanceNormalization")
+@rule("InstanceNormalization")
+def instance_norm(network: Network, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    """Exporters write a group norm as this, between two reshapes."""
+    image = x.maker.inputs[0] if x.maker and x.maker.function is reshape else None
+    node = Node(network.label, _by_instance, [x, scale, bias, image], {"epsilon": epsilon}, like=[0])
+    return network.add(node, 1)[0]
+
+
 @in_wide_floats
-def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+def _by_instance(x: Tensor, scale: Tensor, bias: Tensor, image: Tensor, *, epsilon: float) -> Tensor:
+    groups = x.shape[1]
+    if image is not None and image.ndim > 2 and image.shape[0] == x.shape[0] and not image.shape[1] % groups:
+        return group_norm(image, scale, bias, num_groups=groups, epsilon=epsilon).reshape(x.shape)
     return _affine(_standardised(x, tuple(range(2, x.ndim)), epsilon)[0], scale, bias)
 
 
@@ -67,10 +76,21 @@ def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e
 def group_norm(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    """Before opset 21 there is a scale and a bias for each group, and then for each channel."""
-    groups = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups, math.prod(x.shape[2:]))
-    scale, bias = (each.reshape(num_groups, -1, 1) for each in (scale, bias))
-    return (_standardised(groups, (2, 3), epsilon)[0] * scale + bias).reshape(x.shape)
+    """Each channel is averaged first, and then each group, so that the channels may stay last.
+
+    Before opset 21 there is a scale and a bias for each group, and then for each channel.
+    """
+    groups, channels = (x.shape[0], num_groups, x.shape[1] // num_groups), (*x.shape[:2], *[1] * (x.ndim - 2))
+
+    def mean(values: Tensor) -> Tensor:
+        return values.mean(tuple(range(2, x.ndim))).reshape(groups).mean(-1, keepdims=True)
+
+    def spread(values: Tensor) -> Tensor:
+        return np.broadcast_to(values, groups).copy().reshape(channels)
+
+    centred = x - spread(mean(x))
+    factor = scale.reshape(num_groups, -1) / np.sqrt(mean(np.square(centred)) + epsilon)
+    return centred * spread(factor) + spread(bias.reshape(num_groups, -1))
 
 
 @operator("LayerNormalization")

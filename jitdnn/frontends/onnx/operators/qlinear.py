@@ -8,9 +8,9 @@ import numpy as np
 
 from ..network import Network, Value
 from ..table import MICROSOFT, Declined, Function, Shaped, Tensor, function_of, rule
-from .integers import quantize_rule
 from .normalization import embed_layer_norm
 from .quantized import dequantize_rule
+from .requantizing import quantize_rule
 
 _OPSET = 13  # of the twins
 

@@ -39,18 +39,19 @@ def quantize(
     )
 
 
+def _is_zero(zero: Tensor) -> bool:
+    return zero is None or (isinstance(zero, np.generic | np.ndarray) and not zero.any())
+
+
 def to_codes(steps: Tensor, zero: Tensor, dtype: Any = None) -> Tensor:
     dtype = zero.dtype if zero is not None else dtype or np.uint8
-    is_zero = zero is None or (isinstance(zero, np.generic | np.ndarray) and not zero.any())
-    return saturated(steps if is_zero else np.rint(steps) + cast(zero, steps.dtype), dtype)
+    return saturated(steps if _is_zero(zero) else np.rint(steps) + cast(zero, steps.dtype), dtype)
 
 
 def dequantize(x: Tensor, scale: Tensor, zero: Tensor, *, axis: int, block: int, dtype: Any) -> Tensor:
-    whole = (
-        cast(x, np.int32)
-        if zero is None
-        else cast(x, np.int32) - _spread(cast(zero, np.int32), x, axis, block)
-    )
+    """Float32 holds the difference of two short codes exactly."""
+    lanes = np.float32 if x.itemsize < 4 else np.int32
+    whole = cast(x, lanes) if _is_zero(zero) else cast(x, lanes) - _spread(cast(zero, lanes), x, axis, block)
     return cast(cast(whole, np.float32) * _spread(wide(scale), x, axis, block), dtype or scale.dtype)
 
 

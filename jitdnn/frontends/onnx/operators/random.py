@@ -81,6 +81,17 @@ rule("RandomUniform RandomUniformLike")(_drawing(_uniform))
 rule("RandomNormal RandomNormalLike")(_drawing(_normal))
 
 
+@rule("Bernoulli")
+def bernoulli(network: Network, chances: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
+    """The function that the standard defines it by gives 1 with the opposite chance, against its own text."""
+    return network.apply(_tossed, _key(network, seed), chances, dtype=dtype)
+
+
+def _tossed(key: Tensor, chances: Tensor, *, dtype: int) -> Tensor:
+    marks = _uniform(key, chances.shape, wide(chances).dtype)
+    return cast(marks < wide(chances), dtype_of(dtype) if dtype else chances.dtype)
+
+
 @rule("Multinomial")
 def multinomial(
     network: Network, logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None

@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from ....api.matmul import matmul
+from ...quantized.matrix import Quantized
 from ..network import Network, Value
 from ..stages import Flow
-from ..table import MICROSOFT, Function, Shaped, Tensor, function_of, rule
+from ..table import MICROSOFT, Declined, Function, Shaped, Tensor, function_of, rule
 from . import elementwise
 from .common import cast, chosen, filled, lanewise, positions, wide
+from .quantized import Codes
 
 _MOST_STEPS = 16
+_CACHED_BYTES = 512 << 10  # of weights, which L2 keeps from one step to the next
 
 # Each with how many of alpha and beta it takes
 _ACTIVATIONS: dict[str, tuple[Function, int]] = {
@@ -38,20 +42,33 @@ _ACTIVATIONS: dict[str, tuple[Function, int]] = {
 Activations = Sequence[Callable[[Tensor], Tensor]]
 
 
-def _rnn(gates: Tensor, state: Any, weights: Any, f: Activations, variant: int) -> list[Tensor]:
-    return [f[0](gates + state[0] @ weights[0])]
+def _times(x: Tensor, w: Any) -> Tensor:
+    return matmul(x, w, fpmath="int8") if isinstance(w, Quantized) else x @ w
 
 
-def _gru(gates: Tensor, state: Any, weights: Any, f: Activations, resets_late: int) -> list[Tensor]:
-    (h,), (both, last, bias), width = state, weights, state[0].shape[-1]
-    update, reset = np.split(f[0](gates[:, : 2 * width] + h @ both), 2, -1)
-    recurrent = reset * (h @ last + bias) if resets_late else (reset * h) @ last + bias
-    return [(1 - update) * f[1](gates[:, 2 * width :] + recurrent) + update * h]
+def _by_gate(h: Tensor, matrices: Sequence[Any], step: int) -> list[Tensor]:
+    """Large weights are a matrix for each gate. A step begins with the one that is still in the cache."""
+    order = -1 if step % 2 else 1
+    products = [_times(h, each) for each in matrices[::order]][::order]
+    return [gate for each in products for gate in np.split(each, each.shape[-1] // h.shape[-1], -1)]
 
 
-def _lstm(gates: Tensor, state: Any, weights: Any, f: Activations, is_coupled: int) -> list[Tensor]:
-    (h, c), (matrix, peepholes) = state, weights
-    enter, leave, forget, new = np.split(gates + h @ matrix, 4, -1)
+# A cell gets each gate's input and recurrent product, the state, and the weights that are its own.
+
+
+def _rnn(x: Any, recurrent: Any, state: Any, own: Any, f: Activations, variant: int) -> list[Tensor]:
+    return [f[0](x[0] + recurrent[0])]
+
+
+def _gru(x: Any, recurrent: Any, state: Any, own: Any, f: Activations, resets_late: int) -> list[Tensor]:
+    (h,), (bias, matrix) = state, own
+    update, reset = (f[0](x[at] + recurrent[at]) for at in range(2))
+    last = reset * (recurrent[2] + bias) if resets_late else (reset * h) @ matrix + bias
+    return [(1 - update) * f[1](x[2] + last) + update * h]
+
+
+def _lstm(x: Any, recurrent: Any, state: Any, own: Any, f: Activations, is_coupled: int) -> list[Tensor]:
+    (_, c), (peepholes, _), (enter, leave, forget, new) = state, own, map(np.add, x, recurrent)
     if peepholes is not None:
         peepholes = np.split(peepholes, 3)
         enter, forget = enter + peepholes[0] * c, forget + peepholes[2] * c
@@ -76,12 +93,14 @@ def _clipped(function: Function, limit: float, x: Tensor) -> Tensor:
 
 def _part(x: Tensor, *, side: int, start: int = 0, stop: int | None = None, of: int = 1) -> Tensor:
     """Some of one direction's gates, transposed."""
+    if isinstance(x, list):  # a `Quantized` for each
+        return x[side]
     width = x.shape[1] // of
     return wide(x[side, start * width : stop and stop * width]).T
 
 
 def _gates(x: Tensor, w: Tensor, first: Tensor, second: Tensor, *, layout: int) -> Tensor:
-    gates = wide(np.swapaxes(x, 0, 1) if layout else x) @ w
+    gates = _times(wide(np.swapaxes(x, 0, 1) if layout else x), w)
     if first is None:
         return gates
     return gates + (first + np.pad(second, (0, first.size - second.size)))
@@ -101,9 +120,10 @@ def _steps(
     gates: Tensor, live: Tensor, *values: Tensor, cell: Function, states: int, is_reversed: bool
 ) -> tuple[Tensor, ...]:
     """The outputs, and then the last state."""
-    state, weights, outputs = list(values[:states]), values[states:], []
+    state, own, matrices, outputs = list(values[:states]), values[states:][:2], values[states + 2 :], []
     for step in range(gates.shape[0])[:: -1 if is_reversed else 1]:
-        new = cell(gates[step], state, weights)
+        x = np.split(gates[step], gates.shape[2] // state[0].shape[1], -1)
+        new = cell(x, _by_gate(state[0], matrices, step), state, own)
         outputs.append(new[0] if live is None else np.where(live[step], new[0], 0))
         state = (
             new if live is None else [np.where(live[step], *pair) for pair in zip(new, state, strict=True)]
@@ -182,9 +202,15 @@ def _layer(cell: Function, gate_count: int, usual: Sequence[str]) -> Function:
             ) -> Value | None:
                 return value and network.apply(_part, value, side=side, start=start, stop=stop, of=of)
 
-            weights = [part(r), part(peepholes, of=3)]
-            if cell is _gru:  # whose last gate's recurrent bias may be reset
-                weights = [part(r, 0, 2), part(r, 2), part(bias, 5, of=6) or network.constant(False)]
+            own, count = [part(peepholes, of=3), None], gate_count
+            if cell is _gru:  # whose last gate's recurrent bias may be reset, or else its state is
+                own = [
+                    part(bias, 5, of=6) or network.constant(False),
+                    None if linear_before_reset else part(r, 2),
+                ]
+                count -= not linear_before_reset
+            span = 1 if getattr(r.constant, "nbytes", 0) > _CACHED_BYTES * len(ways) else count
+            weights = [*own, *[part(r, at, at + span) for at in range(0, count, span)]]
             late = 2 * gate_count - (cell is _gru)
             biases = part(bias, 0, gate_count, 2 * gate_count), part(bias, gate_count, late, 2 * gate_count)
             gates = network.apply(_gates, x, part(w), *biases, layout=layout)
@@ -218,11 +244,13 @@ rule("LSTM")(_layer(_lstm, 4, ["Sigmoid", "Tanh", "Tanh"]))
 
 @rule("DynamicQuantizeLSTM", domain=MICROSOFT)
 def quantized_lstm(network: Network, x: Value, w: Value, r: Value, *rest: Value, **attributes: Any) -> Any:
-    """Its weights are decoded at load, and its activations are not rounded."""
-    weights = network.apply(_decoded, w, *rest[5:7]), network.apply(_decoded, r, *rest[7:])
+    if any(each.constant is None for each in (w, r, *rest[5:])):
+        raise Declined("with weights that are not constants")
+    weights = _matrices(network, w, *rest[5:7]), _matrices(network, r, *rest[7:])
     return function_of("LSTM")(network, x, *weights, *rest[:5], **attributes)
 
 
-def _decoded(codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    scale, zero = (cast(each, np.float32).reshape(codes.shape[0], -1, 1) for each in (scale, zero))
-    return (cast(np.swapaxes(codes, 1, 2), np.float32) - zero) * scale
+def _matrices(network: Network, *coded: Value) -> Value:
+    sides = zip(*[each.constant for each in coded], strict=True)
+    codes = [Codes(network.constant(w), scale, zero.astype(np.int32), 1, 0) for w, scale, zero in sides]
+    return Value([each.as_matrix() for each in codes], is_data=False)
