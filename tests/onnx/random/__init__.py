@@ -1,0 +1,1 @@
+"""Random ONNX graphs, beside ONNX Runtime and `onnx.reference`."""
