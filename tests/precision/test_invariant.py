@@ -131,3 +131,12 @@ def test_what_it_cannot_promise_is_refused():
         jd.Matmul(b=dense, invariant=True)(sparse)
     with pytest.raises(ValueError, match="invariant must be True or False"):
         jd.Matmul(b=dense, invariant="yes")
+
+
+@on_levels("amx")
+def test_quantized_weights_on_tile_registers(isa, rng):
+    """Bochs misreads negative bytes there."""
+    layer = jd.Matmul(b=jd.quantize(noise(rng, (128, 40)), group=64), invariant=True, fpmath="int8", isa=isa)
+    x = abs(noise(rng, (35, 128)))
+    assert "tdpb" in jd.plan(layer, x).asm()
+    assert not differing(layer, x, [1, 7])
