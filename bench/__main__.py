@@ -1,4 +1,4 @@
-"""Time jitdnn beside other libraries, and rewrite each suite's table and chart in the docs."""
+"""Time jitdnn beside other libraries, and print each suite's table, and rewrite its figures in the docs."""
 
 import sys
 from pathlib import Path
@@ -39,9 +39,12 @@ def publish(suite: Suite, counts: list[int], docs: Path) -> None:
             progress(suite.problems, f"{suite.name}, {report.threads_label(threads)}") as problems,
         ):
             results[threads] = [process.submit(measure, problem).result() for problem in problems]
-    report.publish(docs, suite, report.section(suite, results))
     if suite.has_chart:
+        report.publish(docs, suite, report.section(suite, results))
         draw(suite, results, docs / report.chart_name(suite))
+    else:
+        print(f"## {suite.title}\n\n{report.section(suite, results)}")
+        report.rewrite_line(docs / "performance.md", suite, results)
 
 
 if __name__ == "__main__":

@@ -108,7 +108,9 @@ def measure() -> tuple[float, dict[str, float]]:
         "memory_bytes": bandwidth(min(8 * caches.l3, 1 << 30)),
         "int32_cost": independent("vpmulld") / fma,
     }
-    figures["streams"] = min((1, 2, 4, 8), key=lambda count: _seconds(_in_streams(level, count), _STREAM_BYTES))
+    figures["streams"] = min(
+        (1, 2, 4, 8), key=lambda count: _seconds(_in_streams(level, count), _STREAM_BYTES)
+    )
     if level.includes(AVX512_BF16):
         figures["bf16_cost"] = independent("vdpbf16ps") / fma
     return 1 / cycle, figures

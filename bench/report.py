@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import platform
+import re
 import textwrap
 from pathlib import Path
 from statistics import geometric_mean
 
 import jitdnn as jd
 from bench.suite import OURS, Results, Row, Suite, rivals
+from jitdnn.ops.machine import machine
+
+_SUMMARY, _SUMMARY_THREADS = Suite("suites", "Functions and primitives", "", []), (1, 2)
+_SUMMARY_HEAD = (
+    "| suite | problems | fastest of | 1 thread | 2 threads | core |\n| :-- | :-- | :-- | --: | --: | :-- |"
+)
 
 
 def chart_name(suite: Suite) -> str:
@@ -23,7 +30,7 @@ def section(suite: Suite, results: Results) -> str:
     versions = dict.fromkeys(text for rows in results.values() for row in rows for text in row.versions)
     method = f"Figures are {suite.unit}. {suite.method}"
     origin = (
-        f"Measured by `python -m bench {suite.name}` on {jd.cpu().name} (level `{jd.cpu().isa}`), "
+        f"Measured by `python -m bench {suite.name}` on {jd.cpu().name} ({machine().core.name}, level `{jd.cpu().isa}`), "
         f"with {', '.join(versions)} and Python {platform.python_version()}."
     )
     chart = [f"![{suite.title}]({chart_name(suite)})"] * suite.has_chart
@@ -51,6 +58,20 @@ def rewrite(page: Path, suite: Suite, text: str) -> None:
     if not ended:
         raise ValueError(f"{page} needs {start} and then {end}")
     page.write_text(f"{before}{start}\n{text}{end}{after}", encoding="utf-8")
+
+
+def rewrite_line(page: Path, suite: Suite, results: Results) -> None:
+    """The suite's line in the summary: its speed over the fastest rival on each problem."""
+    cells = [f"`{suite.name}`", suite.title, ", ".join(rivals(results))]
+    for threads in _SUMMARY_THREADS:
+        ratios = [min(map(row.speedup, rivals({1: [row]})), default=0) for row in results.get(threads, ())]
+        ratios = list(filter(None, ratios))
+        cells.append(f"{geometric_mean(ratios):.2f}x ({min(ratios):.2f}x)" if ratios else "-")
+    old = page.read_text(encoding="utf-8") if page.exists() else ""
+    lines = {line.split()[1]: line for line in re.findall(r"^\| `[\w-]+` \|.*", old, re.MULTILINE)}
+    lines[cells[0]] = f"| {' | '.join([*cells, machine().core.name])} |"
+    page.parent.mkdir(parents=True, exist_ok=True)
+    rewrite(page, _SUMMARY, "\n".join([_SUMMARY_HEAD, *lines.values(), ""]))
 
 
 def _table(results: Results) -> str:

@@ -74,7 +74,7 @@ class Suite:
     problems: Sequence[Problem]
     unit: str = "Gflop/s"
     variables: Mapping[str, str] = field(default_factory=dict)  # set before any library loads
-    has_chart: bool = False
+    has_chart: bool = False  # and its whole table in the docs, where the others get one line
 
 
 @dataclass(frozen=True)

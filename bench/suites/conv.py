@@ -150,7 +150,6 @@ SUITES = [
         "float32 convolution",
         _PACKED,
         [Layer(each, [in_onednn]) for each in LAYERS],
-        has_chart=True,
     ),
     *(
         Suite(

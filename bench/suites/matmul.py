@@ -126,9 +126,7 @@ _WIDENED = " Columns marked f32 work on float32 copies, made before the clock st
 _ABSENT = " A oneDNN figure is missing where it has no optimised kernel for the type on this CPU."
 
 SUITES = [
-    Suite(
-        "matmul-f32", "float32 matmul with constant weights", _PACKED, _layers(("f32",) * 3), has_chart=True
-    ),
+    Suite("matmul-f32", "float32 matmul with constant weights", _PACKED, _layers(("f32",) * 3)),
     Suite(
         "matmul-avx2",
         "float32 matmul with constant weights, capped at AVX2",

@@ -7,7 +7,7 @@ import pytest
 from cffi import FFI
 
 import jitdnn as jd
-from bench import report
+from bench import inner_loops, many_cores, report
 from bench.native import native_loop
 from bench.suite import Contestant, Row, Suite, WrongResultError, measure
 from bench.suites.matmul import OneCall
@@ -51,6 +51,28 @@ def test_the_table_shows_losses_gaps_and_means():
     text = report.section(SUITE, {1: rows})
     assert "| large | 100 | 200 (0.50x) |\n| odd | 5.0 | - |\n| **geometric mean** |  | **2.00x** |" in text
     assert "rival 2.0" in " ".join(text.split())
+
+
+def test_a_suite_keeps_one_line_in_the_summary(tmp_path):
+    page, other = tmp_path / "performance.md", Suite("other", "Another", "", [])
+    rows = [Row("a", {"jitdnn": 8.0, "x": 1.0, "y": 2.0}, []), Row("b", {"jitdnn": 1.0, "x": 1.0}, [])]
+    for suite, results in ((SUITE, {1: rows[:1]}), (other, {2: rows}), (SUITE, {1: rows})):
+        report.rewrite_line(page, suite, results)
+    lines = [line.rsplit("|", 2)[0] for line in page.read_text().splitlines() if "`" in line]
+    assert lines == [
+        "| `demo` | A demo | x, y | 2.00x (1.00x) | - ",
+        "| `other` | Another | x, y | - | 2.00x (1.00x) ",
+    ]
+
+
+def test_the_estimates_find_the_shares_and_the_inner_loop():
+    ones = np.ones((96, 96), np.float32)
+    assert (
+        inner_loops.busiest_loop(jd.plan(jd.matmul, ones, ones, isa="avx2").asm()).count("vfmadd231ps") >= 24
+    )
+    if jd.cpu().isas:
+        plan = jd.plan(jd.jit(lambda x: x @ ones, threads=4), ones)
+        assert [len(shares) for shares in many_cores._launches(plan)] == [plan.threads] != [1]
 
 
 def test_a_contestant_that_writes_nothing_is_caught():

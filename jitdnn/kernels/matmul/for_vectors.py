@@ -286,7 +286,8 @@ def schedule(
             and not keeps_order
         ):
             b_streams = (
-                min(target.core.streams // ceil_div(nr, b.panel), b.panel_bytes(min(k, kc)) // (2 * PAGE)) or 1
+                min(target.core.streams // ceil_div(nr, b.panel), b.panel_bytes(min(k, kc)) // (2 * PAGE))
+                or 1
             )
     else:
         packing = None if in_place else Packing(unit.b_type, unit.group, nr)
