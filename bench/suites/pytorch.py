@@ -65,7 +65,8 @@ class Gradient:
 
     @property
     def label(self) -> str:
-        return f"{self.of} of mb{self.batch}ic{self.inputs}ih{self.side}oc{self.outputs}kh{self.taps}sh{self.stride}"
+        image = f"mb{self.batch}ic{self.inputs}ih{self.side}"
+        return f"{self.of} of {image}oc{self.outputs}kh{self.taps}sh{self.stride}"
 
     @property
     def work(self) -> int:
