@@ -13,9 +13,8 @@ from bench.suite import OURS, Results, Row, Suite, rivals
 from jitdnn.ops.machine import machine
 
 _SUMMARY, _SUMMARY_THREADS = Suite("suites", "Functions and primitives", "", []), (1, 2)
-_SUMMARY_HEAD = (
-    "| suite | problems | fastest of | 1 thread | 2 threads | core |\n| :-- | :-- | :-- | --: | --: | :-- |"
-)
+_SUMMARY_HEAD = """| suite | problems | fastest of | 1 thread | 2 threads | core |
+| :-- | :-- | :-- | --: | --: | :-- |"""
 
 
 def chart_name(suite: Suite) -> str:
@@ -29,8 +28,9 @@ def threads_label(threads: int) -> str:
 def section(suite: Suite, results: Results) -> str:
     versions = dict.fromkeys(text for rows in results.values() for row in rows for text in row.versions)
     method = f"Figures are {suite.unit}. {suite.method}"
+    cpu = f"{jd.cpu().name} ({machine().core.name}, level `{jd.cpu().isa}`)"
     origin = (
-        f"Measured by `python -m bench {suite.name}` on {jd.cpu().name} ({machine().core.name}, level `{jd.cpu().isa}`), "
+        f"Measured by `python -m bench {suite.name}` on {cpu}, "
         f"with {', '.join(versions)} and Python {platform.python_version()}."
     )
     chart = [f"![{suite.title}]({chart_name(suite)})"] * suite.has_chart

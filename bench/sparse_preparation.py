@@ -1,5 +1,6 @@
-"""Measure the time and memory that preparing a sparse matrix takes, and rewrite that table in the docs."""
+"""Measure the time and memory that preparing a sparse matrix takes."""
 
+import argparse
 import re
 import time
 from pathlib import Path
@@ -7,12 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import jitdnn as jd
-from bench import flags, report
-from bench.suite import Suite
 from jitdnn.cli.drivers.sparse_pattern import random_pattern
 from jitdnn.cli.timing import ROUNDS, fresh_process
-
-SUITE = Suite("sparse-preparation", "Preparing a sparse matrix", "", [])
 
 ENTRIES = (1_000_000, 10_000_000)
 WIDTH = 32  # of the dense operand
@@ -68,8 +65,8 @@ def section() -> str:
 
 
 def main() -> None:
-    docs = flags.parser_for("bench.sparse_preparation", __doc__).parse_args().docs
-    report.publish(docs, SUITE, section())
+    argparse.ArgumentParser(prog="python -m bench.sparse_preparation", description=__doc__).parse_args()
+    print(section())
 
 
 if __name__ == "__main__":

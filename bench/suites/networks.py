@@ -96,6 +96,7 @@ SUITES = [
             Network("Piper speech, 50 phonemes", _piper, 50, 0.02),  # a waveform's phase drifts
         ],
         unit="inferences/s",
+        races=6,
         has_chart=True,
     )
 ]
