@@ -19,6 +19,7 @@ class Case:
     primitive: type | None = None  # the prepared form, if that is to be used
     constants: tuple[str, ...] = ()
     out_is_dense: bool = False
+    is_invariant: bool = False  # an option of the prepared form alone
     oracle: Callable | None = None  # where the reference would share a mistake
 
     def __str__(self):
@@ -31,6 +32,7 @@ class Case:
         if not self.primitive:
             return partial(self.function, *self.operands.values(), **options)
         post_args = options.pop("post_args", None)
+        options |= {"invariant": True} if self.is_invariant else {}
         primitive = self.primitive(**{name: self.operands[name] for name in self.constants}, **options)
         primitive = pickle.loads(pickle.dumps(primitive)) if is_pickled else primitive
         others = (value for name, value in self.operands.items() if name not in self.constants)

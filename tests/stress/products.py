@@ -1,6 +1,7 @@
 """Random dense and sparse products, and convolutions."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -42,6 +43,8 @@ def _options(draw, a_type, shape, bias_shape, scale_shape):
         options["fpmath"] = draw.choice(["bf16", "f16", "any"])
     if draw.chance(0.25):
         options["accumulation"] = "relaxed"
+    if draw.chance(0.1):
+        options["ftz"] = True
     if a_type in BYTES and draw.chance(0.5):
         options["zero_point"] = draw.choice([128, -128, 3, 300, draw.randint(0, 255)])
     return options, error
@@ -82,7 +85,8 @@ def matmul(draw):
     (a_type, b_type), constants = _types(draw), _constants(draw)
     a_shape, b_shape, shape = _matmul_shapes(draw, constants)
     operands = {"a": draw.whole(a_shape, a_type, True), "b": draw.whole(b_shape, b_type, True)}
-    return _product(draw, operands, a_type, shape, len(b_shape) > 1, constants)
+    case = _product(draw, operands, a_type, shape, len(b_shape) > 1, constants)
+    return replace(case, is_invariant=constants == ("b",) and draw.chance(0.3))
 
 
 def wide_matmul(draw):
