@@ -10,7 +10,7 @@ import numpy as np
 
 import jitdnn as jd
 from jitdnn.cli.display import print_table, progress
-from tests.stress.trial import KINDS, TALLIES, try_seeds
+from tests.stress.trial import KINDS, TALLIES, USUAL, try_seeds
 
 _SEEDS_IN_A_PROCESS = 1000
 _SECONDS_FOR_A_SEED = 300
@@ -38,7 +38,7 @@ def main():
     parser.add_argument("seeds", type=int, help="how many configurations to draw")
     parser.add_argument("--seed", type=int, default=0, help="the first; the next ones count up")
     parser.add_argument("--effort", type=int, default=60, help="how long to stay with a seed, in small cases")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), metavar="KIND")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=USUAL, metavar="KIND")
     parser.add_argument("--processes", type=int, default=jd.get_num_threads())
     arguments = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the processes fill the cores already

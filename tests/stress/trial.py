@@ -17,7 +17,7 @@ from jitdnn.kernels import partition
 from jitdnn.kernels.target import Target
 from jitdnn.ops.machine import machine
 from jitdnn.runtime.memory import SCRATCH_BYTES
-from tests.stress import language, others, products, traced
+from tests.stress import files, language, others, products, traced
 from tests.stress.draw import Draw, replayed
 
 PRIMITIVES = {  # how often each is drawn
@@ -43,6 +43,8 @@ PRIMITIVES = {  # how often each is drawn
 }
 SHARES = {replayed(make): share for make, share in PRIMITIVES.items()}
 SHARES |= {language.quantized: 3, traced.program: 20, traced.network: 5}
+USUAL = tuple(kind.__name__ for kind in SHARES)
+SHARES |= {files.onnx_file: 12, files.gguf_file: 2, files.batch_file: 1, files.market_file: 2}
 KINDS = {kind.__name__: kind for kind in SHARES}
 
 TALLIES = ("seeds", "new arrays", "new values")
@@ -52,7 +54,7 @@ _BYTES_FOR_A_CASE, _CASES_FOR_A_KERNEL, _REFILLS_FOR_A_CASE = 20_000, 10, 5
 _SMALL_BYTES, _MOST_REFILLS = 12_000, 100
 
 
-def try_seed(seed, levels, is_emulated=False, effort=0, names=tuple(KINDS), count=lambda name, tally: None):
+def try_seed(seed, levels, is_emulated=False, effort=0, names=USUAL, count=lambda name, tally: None):
     """After the first case, it goes on for about as long as `effort` small ones take."""
     draw = Draw(seed, is_emulated)
     isa, threads = draw.choice(levels), draw.choice([1, 1, 2, 2, 3, 4, 7, 16])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -77,11 +77,10 @@ class _Arguments:
     def with_sharing(self, written: Sequence[int]) -> tuple[Argument, ...]:
         """Arguments that overlap one that is written are traced as views of one memory."""
         arrays, groups = self.given, list(range(len(self.given)))
-        for own in written:
-            for other, array in enumerate(arrays):
-                if groups[other] != groups[own] and overlap(arrays[own], array):
-                    first, second = sorted((groups[own], groups[other]))
-                    groups = [first if each == second else each for each in groups]
+        for own, other in _neighbours(arrays, {*written}):
+            if groups[other] != groups[own] and overlap(arrays[own], arrays[other]):
+                first, second = sorted((groups[own], groups[other]))
+                groups = [first if each == second else each for each in groups]
         described = list(self.described)
         for own, first in enumerate(groups):
             if own != first:
@@ -98,6 +97,16 @@ class _Arguments:
                     )
                 described[own] = described[own]._replace(shares=(first, places))
         return tuple(described)
+
+
+def _neighbours(arrays: Sequence[Array], written: Collection[int]) -> Iterator[tuple[int, int]]:
+    """The pairs whose spans of memory cross, and of which one is written."""
+    spans = [[address_of(array) + edge for edge in entry.byte_range(array)] for array in arrays]
+    reaching: list[int] = []
+    for own in sorted(range(len(arrays)), key=spans.__getitem__):
+        reaching = [other for other in reaching if spans[other][1] > spans[own][0]]
+        yield from [(own, other) for other in reaching if own in written or other in written]
+        reaching.append(own)
 
 
 def _readable(array: Array) -> Array:

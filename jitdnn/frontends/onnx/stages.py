@@ -169,15 +169,17 @@ def _steps(nodes: Sequence[Node], outputs: Sequence[Value], compiler: Compiler) 
             seen[value] = ready[value] + (not node.on_host)
 
     wanted, steps = dict.fromkeys(outputs), list[Stage | Between]()
-    for number in reversed(range(max(ready.values(), default=0) + 1)):
-        here = [node for node in nodes if ready[node.outputs[0]] == number]
+    places, by_stage = {node: at for at, node in enumerate(nodes)}, defaultdict[int, list[Node]](list)
+    for node in nodes:
+        by_stage[ready[node.outputs[0]]].append(node)
+    for number, here in sorted(by_stage.items(), reverse=True):
         results = [value for node in here if not node.on_host for value in node.outputs if value in wanted]
         if results:
             own = _ancestors(
                 results,
                 lambda node: node.on_host or (_is_data(node) and ready[node.outputs[0]] < number),  # noqa: B023
             )
-            steps.append(stage := Stage([node for node in nodes if node in own], results, compiler))
+            steps.append(stage := Stage(sorted(own, key=places.__getitem__), results, compiler))
             wanted.update(dict.fromkeys(stage.arrays + stage.fixed))
         for node in reversed([node for node in here if node.on_host]):
             steps.append(Between(node))
@@ -212,10 +214,11 @@ class Flow:
         self.inputs, self.outputs, self.compiler = inputs, outputs, network.compiler
         self.steps = list(_steps(self.nodes, outputs, network.compiler))
         # The places of the results that may be its arguments, its constants, or other results
+        firsts = {each: place for place, each in reversed(list(enumerate(outputs)))}
         self.borrowed = [
             place
             for place, each in enumerate(outputs)
-            if not each.maker or each.maker.on_host or each in outputs[:place]
+            if not each.maker or each.maker.on_host or firsts[each] < place
         ]
         self.captured: list[Value] = []  # of the graph around it, for its last inputs
         # Its outputs' types and shapes, for a loop of no trips
