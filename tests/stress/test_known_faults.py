@@ -39,3 +39,17 @@ def test_a_conversion_keeps_the_order_that_decides_whether_a_reshape_is_a_view(s
 
     for x in (whole(3, 4, dtype="i1"), whole(4, 3, dtype="i1").T):
         check(function, x, exact=True)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda sums, y: sums // y,
+        lambda sums, y: sums % y,
+        lambda sums, y: sums.astype("u4").astype("f4") * y.astype("f4"),
+        lambda sums, y: sums.astype(jd.bfloat16).astype("f4") * y.astype("f4"),
+    ],
+)
+def test_an_epilogue_takes_no_step_that_needs_wider_lanes(step, width_isa):
+    x, y = whole(17, 33, dtype="i4"), whole(17, 17, dtype="i4", low=1)
+    check(lambda x, y: step(x @ x.T, y), x, y, exact=True, isa=width_isa)

@@ -14,8 +14,10 @@ from functools import partial
 
 import numpy as np
 
+from ...isa.levels import AVX512
 from ...isa.types import BOOL, F32, F64, TYPES, Type
 from ...kernels.epilogue import SUMS
+from ...kernels.expr.legalise import legalised
 from ...kernels.expr.node import Expr, apply, read, rewrite, substitute, walk
 from ...ops.fused import FusedOp
 from ...ops.product import ProductOp
@@ -45,6 +47,15 @@ def _clamped(numbers: Collection[Expr], node: Expr) -> Expr:
     return node
 
 
+def _widest(node: Expr) -> int:
+    """The bytes of a lane that it needs. Some conversions, and integers' quotients, pass through float64."""
+    steps = [node]
+    if node.op in ("convert", "floor_div"):
+        alone = node.rebuilt([read(index, each.type) for index, each in enumerate(node.operands)])
+        steps = list(walk(legalised((alone,), AVX512)))
+    return max([0 if each.type is BOOL else each.type.size for each in steps])
+
+
 def _merged(product: Step, loop: Step, buffer: int) -> Step | None:
     op, fused = product.op, loop.op
     assert isinstance(op, ProductOp) and isinstance(fused, FusedOp)
@@ -66,7 +77,7 @@ def _merged(product: Step, loop: Step, buffer: int) -> Step | None:
     (root,) = rewrite(substitute(fused.results, terms), partial(_clamped, numbers))
     if root.op == "convert" and root.operands[0].type.size == sums.size:  # the store does that
         root = root.operands[0]
-    fits = all(node.type is BOOL or node.type.size <= sums.size for node in walk([root]))
+    fits = all(_widest(node) <= sums.size for node in walk([root]))
     is_storable = root.type.size == sums.size and root.type in TYPES and target.type in TYPES
     if not (fits and is_storable and len(arrays) <= _MOST_ARRAYS):
         return None
