@@ -178,3 +178,12 @@ def test_a_big_endian_file_is_refused(tmp_path):
     file.write_header_to_file(), file.write_kv_data_to_file(), file.write_tensors_to_file(), file.close()
     with pytest.raises(ValueError, match="big-endian"):
         jd.Quantized.from_gguf(gguf.GGUFReader(tmp_path / "big.gguf").tensors[0])
+
+
+def test_float64_and_numpys_matmul():
+    q, x = jd.quantize(normal(70, 9)), normal(2, 3, 70, dtype="f8")
+    np.testing.assert_allclose(jd.matmul(x, q, bias=1), x @ np.asarray(q) + 1, rtol=1e-12)
+    out = np.empty((2, 3, 9), "f4")
+    assert np.matmul(x.astype("f4"), q, out=out) is out and np.allclose(out, x @ q, atol=1e-4)
+    with pytest.raises(TypeError):
+        np.add(x, q)

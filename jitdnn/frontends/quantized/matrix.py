@@ -55,7 +55,6 @@ class Quantized(Encoded):
 
     __module__ = "jitdnn"
     __slots__ = ("__weakref__", "_data", "_form", "_group", "_programs", "_shape", "_views")
-    __array_ufunc__ = None  # so that `x @ q` comes here
     ndim = 2
 
     def __init__(
@@ -141,6 +140,13 @@ class Quantized(Encoded):
 
     def __rmatmul__(self, a: Any) -> Any:
         return matmul(a, self)
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (None,), **others: Any
+    ) -> Any:
+        """Any other would decode it unasked."""
+        is_product = ufunc is np.matmul and method == "__call__" and not others
+        return matmul(*inputs, out=out[0]) if is_product else NotImplemented
 
     def _bind(self, options: Options, a: object, out: object, post_args: object) -> Any:
         return _late("products").bind(self, options, a, out, post_args)

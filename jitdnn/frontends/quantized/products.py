@@ -87,24 +87,18 @@ def product(q: Quantized, options: Options, a: Any, out: Any, post_args: Any) ->
     """While a function is being traced."""
     a, precision = lift(a), options.precision.within(current().precision)
     shape, element = Shapes.of(a.shape, q.shape).result, type_of(a.dtype)
-    if element.integer or element is F64 or a.dtype == bool:
-        raise TypeError(f"a Quantized multiplies float32, float16 or bfloat16, not {a.dtype}: cast a")
+    if element.integer or a.dtype == bool:
+        raise TypeError(f"a Quantized multiplies floats, not {a.dtype}: cast a")
     options.check_columns(q.shape[1])
     fields, arrays, result = bind_product(options, element, element, shape, out, post_args)
     flat = math.prod(shape[:-1]), q.shape[1]
     sides: list[Any] = [np.broadcast_to(lift(each), shape).reshape(flat) for each in arrays]
-    if not q.shape[0]:
-        sums = primitive(
-            Call(
-                MatmulOp(*fields),
-                [a.reshape(flat[0], 0), np.zeros(q.shape, "f"), *sides],
-                None,
-                options.level,
-                1,
-            )
-        )
+    rows = a.reshape(flat[0], q.shape[0])
+    if element is F64 or not q.shape[0]:  # which the quantised kernels do not take
+        weights = columns(q, np.arange(q.shape[1], like=a)) if q.shape[0] else np.zeros(q.shape, "f")
+        sums = primitive(Call(MatmulOp(*fields), [rows, weights, *sides], None, options.level, 1))
     else:
-        operands = _activations(a.reshape(flat[0], q.shape[0]), q, precision)
+        operands = _activations(rows, q, precision)
         op = replace(QuantizedOp(*fields, q._form, q.shape[1]), precision=precision)
         sums = primitive(Call(op, [*operands, q._data, *sides], None, options.level, 1))
     return sums.reshape(shape) if result is None else assign(lift(result), sums.reshape(shape))
