@@ -169,6 +169,6 @@ def test_an_operator_that_nothing_knows_is_named():
 def test_a_missing_extra_names_its_command():
     code = "import sys; sys.modules['onnx'] = None; import jitdnn.onnx_backend"
     assert (
-        "pip install 'jitdnn[onnx]'"
+        'pip install "onnx>=1.19"'
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )

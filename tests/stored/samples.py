@@ -52,3 +52,8 @@ def results(things):
         jd.matmul(x, things["transposed"]),
     ]
     return [(array.dtype.name, array.astype(float).tolist()) for array in arrays]
+
+
+@jd.jit
+def smoothed(x):
+    return (x[:, 1:] + x[:, :-1]) / 2

@@ -86,3 +86,15 @@ def test_a_subclass_keeps_its_own_attributes():
 def test_a_function_loads_from_the_module_that_release_0_1_named(path):
     module, name = path.split()
     assert pickle.loads(f"cjitdnn.{module}\n{name}\n.".encode()) is getattr(jd, name)
+
+
+def test_a_model_whose_source_is_gone_does_not_pickle(tmp_path, monkeypatch):
+    content = Path(__file__).with_name("model.onnx").read_bytes()
+    (path := tmp_path / "model.onnx").write_bytes(content)
+    model = jd.load(path, threads=1)
+    assert pickle.loads(pickle.dumps(model))([0, 0]).tolist() == [0.5, 0.5]
+    path.write_bytes(content * 2)
+    monkeypatch.setattr("jitdnn.frontends.onnx.origin.MOST_BYTES_KEPT", 10)
+    for each, words in [(model, "has changed"), (jd.load(content), "by its path")]:
+        with pytest.raises(pickle.PicklingError, match=words):
+            pickle.dumps(each)

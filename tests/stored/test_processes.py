@@ -58,3 +58,23 @@ def test_a_dask_array_on_a_cluster_gets_one_thread_for_each_task(tmp_path):
             assert len(pids - {os.getpid()}) == 2 and threads == {1}
     """
     run_python(PRELUDE, snippet, DASK_TEMPORARY_DIRECTORY=str(tmp_path))
+
+
+def test_models_and_jitted_functions_under_spawn(tmp_path):
+    """A function goes by its name, or as what it wraps; a model by its path, or as its bytes."""
+    snippet = f"""
+        import multiprocessing, pathlib, onnx
+        from tests.jit.test_passes import classify
+        from tests.start.models import text_model
+        from tests.stored.samples import smoothed
+
+        onnx.save(text_model(), path := pathlib.Path({str(tmp_path)!r}, "model.onnx"))
+        rows, ids = [x[:count, :64] for count in (1, 9, 40)], list(map(np.arange, (1, 9, 40)))
+        jobs = [(smoothed, rows), (jd.jit(classify, threads=1), rows)]
+        jobs += [(jd.load(path), ids), (jd.load(text_model()), ids)]
+        with multiprocessing.get_context("spawn").Pool(2) as pool:
+            for function, inputs in jobs:
+                for ours, theirs in zip(list(map(function, inputs)), pool.map(function, inputs), strict=True):
+                    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    """
+    run_python(PRELUDE, snippet)

@@ -5,6 +5,7 @@ import io
 import signal
 import tempfile
 import warnings
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -132,14 +133,21 @@ def _standard_models():
     """The standard's test of each operator. All inputs but the first become weights, which the file holds."""
     from onnx.backend.test.case.node import collect_testcases
 
-    found = []
-    for case in collect_testcases(None):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found, cases = defaultdict(list), collect_testcases(None)
+    for case in cases:
         inputs = case.data_sets[0][0]
-        if inputs and "expanded" not in case.name and all(isinstance(x, np.ndarray | np.generic) for x in inputs):
+        if (
+            inputs
+            and "expanded" not in case.name
+            and all(isinstance(x, np.ndarray | np.generic) for x in inputs)
+        ):
             for info, values in zip(case.model.graph.input[1:], inputs[1:], strict=True):
                 case.model.graph.initializer.append(numpy_helper.from_array(np.asarray(values), info.name))
-            found += [(case.name, case.model, inputs[0])] * (case.model.ByteSize() < 20_000)
-    return found
+            if case.model.ByteSize() < 20_000:
+                found[case.model.graph.node[0].op_type].append((case.name, case.model, inputs[0]))
+    return list(found.values())
 
 
 def _run_model(x, path, isa):
@@ -158,7 +166,7 @@ def damaged_model(draw, name, original, x):
 
 def onnx_file(draw):
     while True:
-        yield damaged_model(draw, *draw.choice(_standard_models()))
+        yield damaged_model(draw, *draw.choice(draw.choice(_standard_models())))
 
 
 # GGUF
@@ -173,7 +181,7 @@ def _llama(kind):
 
 def _run_llama(path, isa):
     """These are the errors that the example's command line puts in one line."""
-    with contextlib.suppress(ValueError, TypeError, MemoryError):
+    with contextlib.suppress(ValueError, TypeError, OSError):
         Llama(path).feed([2, 3])
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 
+from jitdnn.cli.display import progress
 from jitdnn.cli.model import ModelCase, title
 
 
@@ -15,7 +16,8 @@ def run(arguments: argparse.Namespace) -> int:
     from jitdnn.frontends.onnx.checking import checked
 
     feed, is_narrowed = case.feed(model), case.options.get("fpmath", "strict") != "strict"
-    verdict = checked(model._flow, reference._flow, model._arguments((), feed), is_narrowed)
+    with progress(model._flow.nodes, "nodes") as nodes:
+        verdict = checked(model._flow, reference._flow, model._arguments((), feed), is_narrowed, nodes)
     if verdict.fault:
         print(f"FAILED  {title(case.path, feed)}: after {verdict.nodes} that agree, {verdict.fault}")
         return 1

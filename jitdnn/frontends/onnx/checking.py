@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .network import Node
 from .operators.common import is_integer
 from .stages import Between, Flow, Values
 
@@ -55,13 +56,20 @@ def _fault(ours: Any, theirs: Any, is_narrowed: bool, slack: float = 1) -> str |
     )
 
 
-def checked(ours: Flow, reference: Flow, arguments: Sequence[Any], is_narrowed: bool) -> Verdict:
+def checked(
+    ours: Flow,
+    reference: Flow,
+    arguments: Sequence[Any],
+    is_narrowed: bool,
+    nodes: Iterable[Node] | None = None,
+) -> Verdict:
     """Each node runs alone at both levels, on the same operands, so that no error is carried on.
 
     Then the whole model runs, fused. It must agree too, unless it rounds floats to integers on the way.
+    `nodes` may hand out those of `ours`, to follow the progress.
     """
     values, count, rounds = ours.start(arguments), 0, False
-    for node, twin in zip(ours.nodes, reference.nodes, strict=True):
+    for node, twin in zip(nodes or ours.nodes, reference.nodes, strict=True):
         if not node.outputs[0].is_data and not node.on_host:
             continue
         for each in ours.nodes if node.on_host else ():  # which reads shapes as arrays

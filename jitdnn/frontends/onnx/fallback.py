@@ -42,7 +42,12 @@ def in_reference(node: NodeProto, types: Sequence[TypeProto], opsets: Mapping[st
         ) from error
 
     def run(*values: Tensor) -> tuple[Any, ...]:
-        with np.errstate(all="ignore"):
-            return tuple(evaluator.run(None, dict(zip(inputs, values, strict=True))))
+        try:
+            with np.errstate(all="ignore"):
+                return tuple(evaluator.run(None, dict(zip(inputs, values, strict=True))))
+        except (NotImplementedError, MemoryError):
+            raise
+        except Exception as error:  # it checks little, so a bad node can fail in any way
+            raise ValueError(f"onnx.reference failed on a node of {own.op_type!r}: {error!r}") from error
 
     return run

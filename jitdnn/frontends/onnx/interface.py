@@ -65,9 +65,10 @@ class Input:
 
     def _converted(self, given: Any) -> Any:
         arrays, is_text = _arrays(), self.dtype is not None and self.dtype.hasobject
-        return arrays.as_array(
-            np.asarray(given, self.dtype) if arrays.is_untyped(given) or is_text else given
-        )
+        if is_text:
+            return np.asarray(given, self.dtype)
+        array = arrays.as_array(given)  # which also refuses a masked array inside a list
+        return np.asarray(given, self.dtype) if arrays.is_untyped(given) else array
 
 
 @cache

@@ -6,6 +6,7 @@ import contextlib
 import os
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from ...runtime import log
 from .cached import CachedFlow, Shelf, largest_source, only_call
 from .interface import Interface
 from .model import Model
+from .origin import Origin
 from .source import Source
 
 if TYPE_CHECKING:
@@ -25,7 +27,11 @@ if TYPE_CHECKING:
 
 def require_onnx() -> None:
     if not find_spec("onnx"):
-        raise ModuleNotFoundError("ONNX models need the onnx extra: pip install 'jitdnn[onnx]'", name="onnx")
+        raise ModuleNotFoundError(
+            'ONNX models need the onnx extra: pip install "onnx>=1.19", '
+            'or pip install ".[onnx]" in a checkout of jitdnn',
+            name="onnx",
+        )
 
 
 def load(
@@ -48,13 +54,20 @@ def load(
     The other options are those of `jit`.
     """
     require_onnx()
-    options = {"fpmath": fpmath, "accumulation": accumulation, "ftz": ftz, "isa": isa, "threads": threads}
+    options: dict[str, Any] = {
+        "fpmath": fpmath,
+        "accumulation": accumulation,
+        "ftz": ftz,
+        "isa": isa,
+        "threads": threads,
+    }
     shelf = _shelf(options)
     given = Source(source, largest_source() if shelf else 0)
     name, path = (given.path.name, given.path.absolute()) if given.path else ("model", None)
+    model = partial(Model, name, partial(load, strict=strict, **options), Origin(given))
     if shelf and (interface := shelf.find(given)):
         cached = CachedFlow(shelf, interface, None, lambda: _read(shelf.source(path), options)[1])
-        return Model(name, interface, cached, cached.flow)
+        return model(interface, cached, cached.flow)
     interface, flow, declined = _read(given, options)
     if declined:
         if strict:
@@ -65,8 +78,8 @@ def load(
             f"no generated code for {declined}: onnx.reference runs them", RuntimeWarning, stacklevel=2
         )
     elif shelf and only_call(flow, interface) and shelf.keep(given, interface):
-        return Model(name, interface, CachedFlow(shelf, interface, flow, lambda: flow), lambda: flow)
-    return Model(name, interface, flow.owned, lambda: flow)
+        return model(interface, CachedFlow(shelf, interface, flow, lambda: flow), lambda: flow)
+    return model(interface, flow.owned, lambda: flow)
 
 
 def _shelf(options: Mapping[str, object]) -> Shelf | None:

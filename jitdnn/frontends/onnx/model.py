@@ -11,6 +11,7 @@ from .interface import Input, Interface, ModelMetadata, NodeArg
 
 if TYPE_CHECKING:
     from ...ops.plan import Plan
+    from .origin import Origin
     from .stages import Flow
 
 
@@ -18,16 +19,31 @@ class Model(Compiled):
     """An ONNX model, compiled for each new shape of its inputs. Any number of threads may call it at once."""
 
     def __init__(
-        self, name: str, interface: Interface, call: Callable[..., list[Any]], flow: Callable[[], Flow]
+        self,
+        name: str,
+        load: Callable[..., Model],
+        origin: Origin,
+        interface: Interface,
+        call: Callable[..., list[Any]],
+        flow: Callable[[], Flow],
     ) -> None:
         """`call` gives new arrays. `flow` may have to read a model that has run from the disk cache."""
         self._inputs, self._outputs, self._metadata = interface
         self._name, self._call, self._read = name, call, flow
+        self._load, self._origin = load, origin
         self._places = {each.name: place for place, each in enumerate(self._outputs)}
 
     @property
     def _flow(self) -> Flow:
         return self._read()
+
+    def __reduce__(self) -> Any:
+        return self._load, (self._origin.source(),)
+
+    def __deepcopy__(self, memo: object = None) -> Model:
+        return self  # it never changes
+
+    __copy__ = __deepcopy__
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """One array, or a tuple of several."""

@@ -42,7 +42,8 @@ class Scope(NamedTuple):
 
 
 def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
-    return {each.domain.removesuffix("ai.onnx"): each.version for each in owner.opset_import}
+    # protobuf gives bytes for a text that is not UTF-8.
+    return {str(each.domain).removesuffix("ai.onnx"): each.version for each in owner.opset_import}
 
 
 def _reads(node: NodeProto) -> Iterator[str]:

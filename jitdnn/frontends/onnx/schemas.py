@@ -148,7 +148,10 @@ def standard_function(
     elif versions := [each for each in schema.context_dependent_function_opset_versions if each <= opset]:
         make, given = schema.get_context_dependent_function_with_opset_version, for_onnx(node)
         written = [each.SerializeToString() for each in types]
-        function.ParseFromString(make(max(versions), given.SerializeToString(), written))
+        try:
+            function.ParseFromString(make(max(versions), given.SerializeToString(), written))
+        except onnx_package().shape_inference.InferenceError as error:
+            raise ValueError(str(error)) from None
     defaults = [each.default_value for each in schema.attributes.values()]
     function.attribute_proto.extend(each for each in defaults if each.name)
     return function if function.node else None

@@ -135,6 +135,8 @@ class _Body:
                 values.update(
                     zip(node.outputs, map(_traced, results) if _is_data(node) else results, strict=False)
                 )
+        if not all(each in values for each in self._results):
+            raise ValueError("a node names more outputs than its operator has")
         return tuple([_as_result(values[each]) for each in self._results])
 
 
