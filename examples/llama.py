@@ -9,10 +9,14 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-import gguf
 import numpy as np
 
 import jitdnn as jd
+
+try:
+    import gguf
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f'{error}: in jitdnn\'s checkout, run pip install ".[llama]"') from None
 
 MOST_TOKENS_AT_ONCE = 256  # of a prompt, which bounds the memory and the number of traces
 FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
@@ -42,7 +46,9 @@ class File:
         try:
             self.reader = Reader(path)
         except (ValueError, IndexError, KeyError, OverflowError, struct.error) as error:
-            raise ValueError(f"{path} is not a GGUF file, or is cut short: {error}") from None
+            raise ValueError(f"{path} is not a GGUF file, or is damaged or cut short: {error}") from None
+        if self.reader.byte_order == "S":
+            raise ValueError(f"{path} is big-endian: convert it with gguf-convert-endian")
         self.tensors = {tensor.name.removesuffix(".weight"): tensor for tensor in self.reader.tensors}
         if (kind := self.field("general.architecture")) != "llama":
             raise ValueError(f"{path} has the architecture {kind!r}, and only 'llama' is supported")
@@ -53,6 +59,11 @@ class File:
         if default is ...:
             raise ValueError(f"the file lacks {key}")
         return default
+
+    def count(self, key: str, default: object = ..., most: int = 1 << 24) -> int:
+        if type(count := self.field(key, default)) is not int or not 0 < count <= most:
+            raise ValueError(f"the file's {key} must be a whole number from 1 to {most}, not {count!r:.50}")
+        return count
 
     def load(self, name: str, prepare=np.array):
         """A Quantized; or else floats, with a column for each of the file's rows, as `prepare` makes them."""
@@ -71,12 +82,12 @@ class Llama:
     def __init__(self, path: str | Path, context: int | None = None, fpmath: str = "int8") -> None:
         """`fpmath="strict"` keeps the activations in float32 beside quantised weights."""
         file = File(path)
-        layers, width = file.field("llama.block_count"), file.field("llama.embedding_length")
-        self.heads = file.field("llama.attention.head_count")
-        self.kv_heads = file.field("llama.attention.head_count_kv", self.heads)
-        head_width = file.field("llama.attention.key_length", width // self.heads)
+        layers, width = file.count("llama.block_count"), file.count("llama.embedding_length")
+        self.heads = file.count("llama.attention.head_count")
+        self.kv_heads = file.count("llama.attention.head_count_kv", self.heads)
+        head_width = file.count("llama.attention.key_length", width // self.heads)
         self.eps = file.field("llama.attention.layer_norm_rms_epsilon")
-        self.context = context or file.field("llama.context_length")
+        self.context = context or file.count("llama.context_length")
         if self.context < 1:
             raise ValueError(f"the context must hold at least one token, not {self.context}")
         self.frequencies = self._frequencies(file, head_width)
@@ -108,12 +119,14 @@ class Llama:
     @staticmethod
     def _frequencies(file: File, head_width: int) -> np.ndarray:
         """Of each pair of a head's features. Those past the rotated ones have 0."""
-        rotated = file.field("llama.rope.dimension_count", head_width)
+        rotated = file.count("llama.rope.dimension_count", head_width, head_width)
         if (scaling := file.field("llama.rope.scaling.type", "linear")) not in ("none", "linear"):
             raise ValueError(f"RoPE scaling of type {scaling!r} is not supported")
         frequencies = file.field("llama.rope.freq_base", 1e4) ** -(np.arange(0, rotated, 2) / rotated)
         if scaling == "linear":
-            frequencies /= file.field("llama.rope.scaling.factor", 1) or 1
+            frequencies /= (
+                file.field("llama.rope.scaling.factor", file.field("llama.rope.scale_linear", 1)) or 1
+            )
         if "rope_freqs" in file.tensors:
             frequencies /= file.load("rope_freqs")
         return np.pad(frequencies, (0, (head_width - rotated) // 2))

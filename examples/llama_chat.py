@@ -7,8 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-from tokenizers import Tokenizer
+
+try:
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+    from tokenizers import Tokenizer
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f'{error}: in jitdnn\'s checkout, run pip install ".[llama]"') from None
 
 SPECIAL_KINDS = 3, 4  # of tokens: control, and user-defined
 WORDS = {  # how a byte-level tokenizer cuts text before it merges, by the file's name for that

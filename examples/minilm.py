@@ -6,11 +6,15 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
-from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 
 import jitdnn as jd
+
+try:
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+    from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f'{error}: in jitdnn\'s checkout, run pip install ".[examples]"') from None
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 PRECISIONS = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}

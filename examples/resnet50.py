@@ -5,9 +5,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 import jitdnn as jd
+
+try:
+    from PIL import Image, ImageOps
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f'{error}: in jitdnn\'s checkout, run pip install ".[examples]"') from None
 
 if __package__:
     from . import resnet50_onnx

@@ -4,10 +4,14 @@ import json
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from onnx import TensorProto, helper, numpy_helper
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+
+try:
+    from huggingface_hub import hf_hub_download
+    from onnx import TensorProto, helper, numpy_helper
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f'{error}: in jitdnn\'s checkout, run pip install ".[examples]"') from None
 
 MODEL, CLASS_NAMES = "timm/resnet50.a1_in1k", "microsoft/resnet-50"
 

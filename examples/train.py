@@ -9,9 +9,13 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from sklearn.datasets import load_digits
 
 import jitdnn as jd
+
+try:
+    from sklearn.datasets import load_digits
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f'{error}: in jitdnn\'s checkout, run pip install ".[examples]"') from None
 
 Array = npt.NDArray[Any]
 Weights = dict[str, Array]
