@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 
@@ -31,6 +32,7 @@ def anchors(page):
 def test_the_code_runs(page, make_runnable, monkeypatch, tmp_path):
     """A page's Python blocks share their names. Its commands can read the files that those write."""
     monkeypatch.chdir(tmp_path)
+    shutil.copy(CHECKOUT / "tests/stored/model.onnx", tmp_path)  # a softmax of "input", of any shape
     monkeypatch.setattr(machine(), "threads", machine().threads)  # to put it back afterwards
     for level in LEVELS:
         make_runnable(level.name)
@@ -40,6 +42,13 @@ def test_the_code_runs(page, make_runnable, monkeypatch, tmp_path):
     script = "".join(blocks(page, "sh")).replace("\\\n", " ")
     for command in re.findall(r"^jitdnn ((?:probe|explain|dump|check)[^|>\n]*)", script, re.MULTILINE):
         assert main(shlex.split(command, comments=True)) == 0, command
+
+
+@every_page
+def test_no_block_escapes_that(page):
+    """As one would that is indented, or marked in another way."""
+    fences = re.findall(r"^\s*?( *(?:```|~~~).*)$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    assert {*fences[::2]} <= {"```python", "```sh", "```text"} and {*fences[1::2]} <= {"```"}
 
 
 @every_page

@@ -37,6 +37,7 @@ from .pool import Job
 from .signature_code import MOST_RESULTS, Workspace, write_signature
 
 FIRST_ARGUMENT = 2  # among the addresses
+MOST_PAIRS = 1 << 20  # of arguments that must not overlap. Each takes four words of a route
 
 
 class _Field(IntEnum):
@@ -86,9 +87,10 @@ class ProgramRoute:
         self._alive = words, job, dtypes, finish, owners
 
     @staticmethod
-    def has_room(job: Job, arguments: int, results: int) -> bool:
+    def has_room(job: Job, arguments: int, results: int, written: int) -> bool:
         return (
-            results <= MOST_RESULTS
+            written * arguments <= MOST_PAIRS
+            and results <= MOST_RESULTS
             and FIRST_ARGUMENT + arguments + results + job.most_buffers <= MAX_ADDRESSES
         )
 

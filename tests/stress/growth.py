@@ -94,7 +94,9 @@ def arguments(size):
 
 def _loaded(nodes, outputs, weights=()):
     """It meets three lengths, so a template is made and used."""
-    x, *results = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 16]) for name in ["v0", *outputs])
+    x, *results = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 16]) for name in ["v0", *outputs]
+    )
     tensors = [numpy_helper.from_array(array, name) for name, array in weights]
     graph = helper.make_graph(nodes, "grown", [x], results, tensors)
     content = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]).SerializeToString()
@@ -158,5 +160,7 @@ if __name__ == "__main__":
     for kind in (each for each in KINDS if each.__name__ in sys.argv[1:] or not sys.argv[1:]):
         (calls := [kind(USUAL), kind(10 * USUAL)])[0]()  # which generates the kernels
         times, sizes = ([measure(call) for call in calls] for measure in (_seconds, peak_bytes))
-        rows.append([kind.__name__, *(f"{each:.2f}" for each in times), *(f"{each / 2**20:.1f}" for each in sizes)])
+        rows.append(
+            [kind.__name__, *(f"{each:.2f}" for each in times), *(f"{each / 2**20:.1f}" for each in sizes)]
+        )
     print_table(["kind", "seconds", "at ten times", "MiB", "at ten times"], rows)

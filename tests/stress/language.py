@@ -95,7 +95,11 @@ def _products(draw, matrix, decoded):
     def oracle(a, _, fpmath=None, **options):
         return jd.matmul(a, decoded, **options)
 
-    form = {"primitive": jd.Matmul, "constants": ("b",), "is_invariant": draw.chance(0.3)} if draw.chance(0.4) else {}
+    form = (
+        {"primitive": jd.Matmul, "constants": ("b",), "is_invariant": draw.chance(0.3)}
+        if draw.chance(0.4)
+        else {}
+    )
     return Case(jd.matmul, {"a": a, "b": matrix}, options, error, oracle=oracle, **form)
 
 

@@ -186,3 +186,16 @@ def huge(*shape):
 def test_sizes_past_a_limit_are_refused_before_any_work(call, message):
     with pytest.raises((ValueError, MemoryError), match=message):
         call()
+
+
+@linux_only
+def test_a_servers_day():
+    snippet = """
+        from jitdnn.frontends.numpy import jitted
+        from tests.stress.server import day
+
+        jitted.MOST_TRACES, plan.plans.capacity = 8, 64  # so that they are full at once
+        *_, early, _, _, late = day(rounds=7, calls=15, longest=24)
+        assert late - early < 6 << 20, (early, late)
+    """
+    run_python(PRELUDE, snippet)

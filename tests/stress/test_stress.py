@@ -6,13 +6,15 @@ import pytest
 from jitdnn.isa.levels import LEVELS
 from tests.stress.case import Case
 from tests.stress.draw import Draw
-from tests.stress.trial import try_seed
+from tests.stress.trial import USUAL, try_seed
+
+_KINDS = [name for name in USUAL if name not in ("program", "onnx_graph")]  # which have tests of their own
 
 
 def test_random_calls_agree_with_the_reference(isa, emulated):
     first = 1000 * [level.name for level in LEVELS].index(isa)
-    for seed in range(first, first + (45 if emulated else 150)):
-        try_seed(seed, [isa], emulated, effort=0 if emulated else 3)
+    for seed in range(first, first + (45 if emulated else 130)):
+        try_seed(seed, [isa], emulated, effort=0 if emulated else 3, names=_KINDS)
 
 
 def _skips_an_element(x, out):

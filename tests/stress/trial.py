@@ -41,8 +41,16 @@ PRIMITIVES = {  # how often each is drawn
     others.pad: 1,
     others.exp2: 1,
 }
+
+
+def onnx_graph(draw):
+    from tests.onnx.random.graphs import onnx_graph  # the other kinds need no ONNX Runtime
+
+    return onnx_graph(draw)
+
+
 SHARES = {replayed(make): share for make, share in PRIMITIVES.items()}
-SHARES |= {language.quantized: 3, traced.program: 20, traced.network: 5}
+SHARES |= {language.quantized: 3, traced.program: 20, traced.network: 5, onnx_graph: 6}
 USUAL = tuple(kind.__name__ for kind in SHARES)
 SHARES |= {files.onnx_file: 12, files.gguf_file: 2, files.batch_file: 1, files.market_file: 2}
 KINDS = {kind.__name__: kind for kind in SHARES}

@@ -277,7 +277,7 @@ class _Traces:
         assert executor
         is_seen = flattening.is_plain and _SEEN_BY_THE_ENTRY.issuperset(map(type, flattening.leaves))
         has_room = ProgramRoute.has_room(
-            job := executor.runnable.jobs[0], len(arguments.arrays), len(results)
+            job := executor.runnable.jobs[0], len(arguments.arrays), len(results), len(traced.program.written)
         )
         if (
             native
