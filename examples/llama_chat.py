@@ -90,10 +90,11 @@ def chat(open_model, open_file) -> None:
     """Takes llama.py's `Llama` and `File`."""
     parser = argparse.ArgumentParser(description="Chat with a Llama in a GGUF file.")
     parser.add_argument("model", type=Path, help="a GGUF file")
-    parser.add_argument("prompt", nargs="?", default="Why is the sky blue?")
+    parser.add_argument("prompt", nargs="?", default="Why is the sky blue?", help="default: %(default)s")
     parser.add_argument("--tokens", type=int, default=200, help="the most to write; default: 200")
     parser.add_argument("--context", type=int, help="the most to hold; default: the model's")
-    parser.add_argument("--fpmath", choices=("int8", "strict"), default="int8")
+    rounding = "int8, the default, rounds the activations beside quantised weights"
+    parser.add_argument("--fpmath", choices=("int8", "strict"), default="int8", help=rounding)
     arguments = parser.parse_args()
     try:
         model = open_model(arguments.model, arguments.context, arguments.fpmath)

@@ -91,10 +91,12 @@ def unicode_text(argument: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sentences", nargs="*", type=unicode_text, default=SENTENCES)
+    parser.add_argument(
+        "sentences", nargs="*", type=unicode_text, default=SENTENCES, help="by default, three"
+    )
     where = "with model.safetensors and tokenizer.json; default: the hub"
     parser.add_argument("--weights", type=Path, metavar="FOLDER", help=where)
-    parser.add_argument("--precision", choices=PRECISIONS, default="f32")
+    parser.add_argument("--precision", choices=PRECISIONS, default="f32", help="of the products' operands")
     arguments = parser.parse_args()
     try:
         weights, tokenizer = load(arguments.weights)

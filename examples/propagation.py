@@ -1,5 +1,7 @@
 """Label a graph's nodes from a few known ones, by spreading their labels along the edges."""
 
+import argparse
+
 import numpy as np
 
 import jitdnn as jd
@@ -9,6 +11,7 @@ LOYALTY, KNOWN = 0.8, 0.02  # the share of edges that stay in a community, and o
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     rng = np.random.default_rng(0)
     community = np.arange(NODES) % COMMUNITIES
     anyone = rng.integers(0, NODES, (NODES, NEIGHBOURS))

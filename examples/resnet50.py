@@ -36,11 +36,11 @@ def prepare(image: Image.Image) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("image", nargs="?", type=Path, help="by default, a drawing of the Mandelbrot set")
-    parser.add_argument("--model", type=Path, metavar="FILE.onnx", help="any ImageNet classifier")
+    parser.add_argument("--model", type=Path, metavar="FILE.onnx", help="any ImageNet classifier of 224x224")
     parser.add_argument(
         "--weights", type=Path, metavar="FOLDER", help="or timm's model.safetensors; default: the hub"
     )
-    parser.add_argument("--precision", choices=FPMATH, default="f32")
+    parser.add_argument("--precision", choices=FPMATH, default="f32", help="what operands may round to")
     arguments = parser.parse_args()
     try:
         drawing = Image.effect_mandelbrot((SIDE, SIDE), (-2, -1.5, 1, 1.5), 50)

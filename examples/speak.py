@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import subprocess
 import wave
 from pathlib import Path
@@ -20,9 +21,20 @@ def download() -> Path:
 
 
 def phonemes_of(text: str, language: str) -> str:
+    if not shutil.which("espeak-ng"):
+        raise ValueError("a text needs the espeak-ng command: install it, or give --phonemes")
     command = ["espeak-ng", "-q", "--ipa", "-v", language, "--stdin"]
     clauses = subprocess.run(command, input=text, capture_output=True, check=True, encoding="utf-8").stdout
     return ", ".join(map(str.strip, clauses.strip().splitlines())) + "."
+
+
+def inputs_of(phonemes: str, config: dict) -> dict[str, list]:
+    """The phonemes start with ^ and end with $, and a _ follows each."""
+    codes, style = config["phoneme_id_map"], config["inference"]
+    ids = [code for each in f"^{phonemes}" if each in codes for code in codes[each] + codes["_"]]
+    ids += codes["$"]
+    scales = [style["noise_scale"], style["length_scale"], style["noise_w"]]
+    return {"input": [ids], "input_lengths": [len(ids)], "scales": scales}
 
 
 def main() -> None:
@@ -30,26 +42,23 @@ def main() -> None:
     parser.add_argument("text", nargs="?", help="by default, a greeting")
     parser.add_argument("--phonemes", default=GREETING, metavar="IPA", help="in place of a text")
     parser.add_argument("--voice", type=Path, metavar="FILE.onnx", help="beside its .json; default: the hub")
-    parser.add_argument("-o", "--output", type=Path, default=Path("speech.wav"), metavar="FILE")
+    parser.add_argument("-o", "--output", default="speech.wav", metavar="FILE", help="default: %(default)s")
     arguments = parser.parse_args()
     try:
-        path = arguments.voice or download()
+        path, text = arguments.voice or download(), arguments.text
         config = json.loads(Path(f"{path}.json").read_bytes())
-        phonemes = (
-            phonemes_of(arguments.text, config["espeak"]["voice"]) if arguments.text else arguments.phonemes
-        )
-        codes, style = config["phoneme_id_map"], config["inference"]
-        ids = [code for each in f"^{phonemes}" if each in codes for code in codes[each] + codes["_"]] + codes[
-            "$"
-        ]
-        scales = [style["noise_scale"], style["length_scale"], style["noise_w"]]
-
-        sound = jd.load(path)(input=[ids], input_lengths=[len(ids)], scales=scales).ravel()
-
         rate = config["audio"]["sample_rate"]
-        with arguments.output.open("wb") as stream, wave.open(stream, "wb") as file:
+        phonemes = phonemes_of(text, config["espeak"]["voice"]) if text else arguments.phonemes
+
+        sound = jd.load(path)(**inputs_of(phonemes, config)).ravel()
+
+        with open(arguments.output, "wb") as stream, wave.open(stream, "wb") as file:
             file.setparams((1, 2, rate, 0, "NONE", ""))
             file.writeframes((sound.clip(-1, 1) * 32767).astype("<i2").tobytes())
+    except (KeyError, json.JSONDecodeError) as error:
+        parser.error(f"{path}.json does not describe a Piper voice: {error!r}")
+    except ModuleNotFoundError as error:
+        parser.error(f'No module named {error.name!r}: in jitdnn\'s checkout, run pip install ".[examples]"')
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         parser.error(str(error))
     print(f"{arguments.output}: {len(sound) / rate:.1f} s of speech")

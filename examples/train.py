@@ -5,6 +5,7 @@ A whole step, forwards, backwards and the update, is one native call. The data i
 Repository: 1797 images of 8x8 pixels.
 """
 
+import argparse
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,7 @@ def step(p: Weights, velocity: Weights, images: Array, labels: Array) -> Array:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     rng, digits = np.random.default_rng(0), load_digits()
     images = (digits.images[..., None] / 16).astype(np.float32)
     labels = np.eye(10, dtype=np.float32)[digits.target]

@@ -1,5 +1,6 @@
 """The Piper voice, whose shapes depend on its data, beside ONNX Runtime."""
 
+import sys
 import wave
 
 import numpy as np
@@ -36,3 +37,15 @@ def test_it_writes_a_greeting(voice, command, tmp_path):
 
 def test_a_missing_voice_is_named(refusal, tmp_path):
     assert "absent.onnx.json" in refusal(speak, "--voice", tmp_path / "absent.onnx")
+
+
+def test_a_wrong_description_and_a_missing_tool_are_named(refusal, tmp_path, monkeypatch):
+    arguments, description = ("--voice", tmp_path / "voice.onnx"), tmp_path / "voice.onnx.json"
+    for content in ("no JSON", "{}"):
+        description.write_text(content)
+        assert "voice.onnx.json does not describe" in refusal(speak, *arguments)
+    description.write_text('{"audio": {"sample_rate": 16000}, "espeak": {"voice": "en"}}')
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "--phonemes" in refusal(speak, "Hello", *arguments)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    assert 'pip install ".[examples]"' in refusal(speak)
