@@ -117,7 +117,7 @@ class Blocked(Rearranged, Stored):
             raise ValueError(f"the plain array of a Blocked in {self.tag!r} is always a copy")
         else:
             array, copy = self._copied(in_order(self.shape)), False
-        return array.astype(dtype or self.dtype, copy=bool(copy))
+        return np.asarray(array).astype(dtype or self.dtype, copy=bool(copy))  # a traced one refuses
 
     def _copied(self, form: Format, threads: object = None) -> Array:
         """To a format without blocks, and seen in logical order."""

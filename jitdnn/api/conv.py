@@ -53,7 +53,7 @@ def conv(
     algorithm: "direct" rules out Winograd's method, and "winograd" demands it.
     bias, scale: a scalar, or one value for each output channel.
 
-    The other options are those of `matmul`.
+    The other options are those of `matmul`. It takes no wide integers or complex numbers.
     """
     window = stride, padding, dilation, groups, channels_last, algorithm
     options = bias, scale, zero_point, post_ops, fpmath, accumulation, ftz, isa, threads

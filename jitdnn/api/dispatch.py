@@ -164,6 +164,7 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
     """Generates the code that `primitive(*operands, **options)` would run, without running it.
 
     Any `isa=` can be planned on any machine. Sparse indices are checked, and a `Blocked` is reordered.
+    A model of several native calls runs all but the last, since what follows depends on their results.
     """
     if isinstance(primitive, MethodType):
         return plan(primitive.__func__, primitive.__self__, *operands, **options)
@@ -180,7 +181,7 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
         bind, operands, options = _binders[primitive], tuple(arguments.arguments.values()), {}
     else:
         raise TypeError(
-            f"plan takes a jitdnn function, a prepared primitive or a jitted function, not {primitive!r}"
+            f"plan takes a primitive, prepared or not, a jitted function or a model, not {primitive!r}"
         )
     with machine().default_rounding():
         made = bind(*operands, **options).plan()

@@ -52,7 +52,7 @@ def _is_closed_pipe(error: Exception) -> bool:
 
 
 def _run(argv: Sequence[str]) -> int:
-    if not argv:
+    if not argv or argv[0].lower().endswith(".onnx"):
         raise ValueError(f"name a command: {', '.join(_COMMANDS)}; or see --help")
     name = _command_parser().parse_args(argv[:1]).command
     command, words = _COMMANDS[name], list(argv[1:])
@@ -80,7 +80,7 @@ def _command_parser() -> Parser:
         usage="jitdnn COMMAND [PRIMITIVE] [PROBLEM ...] [options]\n"
         "       jitdnn COMMAND MODEL.onnx [options]",
         description=f"commands:\n{summaries}\n\nprimitives: {', '.join(DRIVERS)}",
-        epilog="Start with `jitdnn bench`. `jitdnn COMMAND --help` lists a command's options.",
+        epilog="Start with `jitdnn bench`. For the options, add --help after a primitive or a model.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"jitdnn {jd.__version__}")

@@ -125,7 +125,7 @@ def _widths(text: str) -> list[tuple[int, int]]:
 TYPES = Flag(
     "--types|--dt A[:B...]",
     "one type for all operands, or one for each and then perhaps the result's: "
-    f"{', '.join(_NUMPY_NAMES)}, or numpy's names; default: f32",
+    "f32 (the default), f64, f16, bf16, s32, s8, u8; for matmul, s16, s64, c64, c128; or numpy's names",
     lambda text: [short_name(name) for name in text.split(":")],
     default=["f32"],
     note="",

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 import warnings
+import zipfile
+import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +30,14 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _read_inputs(path: Path) -> dict[str, Any]:
+    try:
+        with np.lib.npyio.NpzFile(path) as archive:  # type: ignore[arg-type]
+            return {name: np.asarray(array) for name, array in archive.items()}
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        raise ValueError(f"cannot read {path}: {error}; write it with np.savez(file, name=array)") from None
+
+
 class ModelCase:
     grammar = (
         "An axis that no --shape gives has length 1, unless one that shares its name is given. "
@@ -48,7 +58,7 @@ class ModelCase:
             action="append",
             default=[],
             metavar="INPUT=1x3x224x224",
-            help="may be repeated",
+            help="an input's shape; may be repeated",
         )
         add("--inputs", type=Path, metavar="FILE.npz", help="real inputs, by name")
         add("--strict", action="store_true", help="refuse a node that has no generated code")
@@ -65,7 +75,7 @@ class ModelCase:
 
     def feed(self, model: Model) -> dict[str, Any]:
         inputs = {each.name: each for each in model._inputs}
-        feed = dict(np.load(self.settings.inputs)) if self.settings.inputs else {}
+        feed = _read_inputs(self.settings.inputs) if self.settings.inputs else {}
         shapes = {name: array.shape for name, array in feed.items()}
         shapes |= {name or next(iter(inputs), ""): shape for name, shape in self.settings.shape}
         if unknown := shapes.keys() - inputs.keys():

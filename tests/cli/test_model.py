@@ -24,7 +24,7 @@ def path(tmp_path):
 
 def test_explain_lists_the_nodes_of_each_step_as_text(jitdnn, path):
     outcome = jitdnn("explain --shape x=5x16 --isa avx2", path)
-    assert "2 steps for avx2" in outcome.out and "5x16:16x24" in outcome.out
+    assert outcome.out.startswith("model: 2 steps for avx2") and "5x16:16x24" in outcome.out
     assert f"| MatMul {QUOTED}\n" in outcome.out and "| Tanh 'squash'\n" in outcome.out
 
 
@@ -63,7 +63,18 @@ def test_inputs_come_from_a_file(jitdnn, path):
     assert "'x' 7x16" in jitdnn("check", path, "--inputs", inputs).out
 
 
+def test_a_wrong_file_of_inputs_says_how_to_write_one(refusal, path):
+    np.save(plain := path.with_suffix(".npy"), normal(7, 16))
+    assert "np.savez" in refusal("check", path, "--inputs", plain)
+    np.savez(inputs := path.with_suffix(".npz"), x=normal(7, 16))
+    whole = inputs.read_bytes()
+    for content in (b"", b"text", whole[:100], whole[:300] + bytes(8) + whole[308:]):
+        inputs.write_bytes(content)
+        assert "np.savez" in refusal("check", path, "--inputs", inputs)
+
+
 def test_bad_input_gets_one_line(refusal, path):
+    assert "name a command" in refusal("", path)
     assert "no input 'y'" in refusal("explain --shape y=1x16", path)
     assert "['rows', 16]" in refusal("bench --shape x=2x15", path)
     path.write_bytes(path.read_bytes()[:100])

@@ -329,6 +329,7 @@ def test_plain_arrays_take_traced_indices_and_values():
         (lambda x: np.add(x, x, out=STATE), "as an argument"),
         (lambda x: STATE.__setitem__(0, x[0]), "Python number"),
         (lambda x: HOLDER.content[x.argmax() + np.arange(2)], "like=x"),
+        (lambda x: np.asarray(jd.reorder(x, "A16a")), "to a plain one"),
         (lambda x: np.diff(x, prepend=0), "prepend"),
         (lambda x: np.put_along_axis(x, x.argmax()[None], 0, None), "flat view"),
         (lambda x: jd.layer_norm(x, eps=x[0]), "Python number"),

@@ -80,6 +80,7 @@ def test_it_stands_in_for_a_session():
         ([X, Y[:2]], {}, "Add 'v.'.*broadcast"),
         ([X.astype(float), Y], {}, "cast it to float32"),
         ([None, Y], {}, "is None"),
+        ([{"x": X}, Y], {}, "is a dict: call model"),
     ],
 )
 def test_a_wrong_input_says_what_the_model_expects(model, inputs, named, cause):

@@ -1,4 +1,4 @@
-"""Check each problem's result, then time it beside numpy."""
+"""Check each problem's result, then time it beside numpy; or time a model beside ONNX Runtime."""
 
 import argparse
 import json

@@ -8,7 +8,7 @@ _HEX_BYTES_PER_LINE = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("problem", metavar="PROBLEM")
+    parser.add_argument("problem", metavar="PROBLEM", help="a descriptor, or MODEL.onnx")
     parser.add_argument("--format", choices=["asm", "hex", "bin"], default="asm", help="asm is for GNU as")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the default is standard output")
 

@@ -52,6 +52,8 @@ class Input:
     def _array(self, given: Any) -> Any:
         if given is None:
             raise ValueError(f"the input {self} is None")
+        if isinstance(given, dict):
+            raise InputTypeError(f"the input {self} is a dict: call model(**feed) or model.run(None, feed)")
         is_ready = type(given) is np.ndarray and self.dtype is not None and given.dtype == self.dtype
         array = given if is_ready else self._converted(given)
         if self.dtype is not None and array.dtype != self.dtype:

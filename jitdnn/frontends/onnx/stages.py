@@ -139,6 +139,8 @@ class _Body:
             raise ValueError("a node names more outputs than its operator has")
         return tuple([_as_result(values[each]) for each in self._results])
 
+    model.__qualname__ = "model"  # which heads its plan
+
 
 def _as_result(values: Any) -> Any:
     if isinstance(values, list):

@@ -3,7 +3,7 @@
 A kernel is chosen for the *nominal* problem of a class, whose sizes and strides are rounded up, and gets the
 real ones from its task. K, N and the strides are compiled in only where that measurably pays: when B is
 a packed constant, so that they never change, and when they are so small that loops would cost more than
-the products. M is never compiled in.
+the products. M is compiled in only for a stack (`for_stacks`).
 """
 
 from ...isa.levels import Level
