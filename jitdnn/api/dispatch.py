@@ -169,7 +169,7 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
     if isinstance(primitive, MethodType):
         return plan(primitive.__func__, primitive.__self__, *operands, **options)
     if isinstance(primitive, Compiled):
-        return primitive._plan(*operands, **options)
+        return primitive._plan(*operands, **options)._generated()
     if isinstance(primitive, Primitive):
         bind = primitive._bind
     elif callable(primitive) and primitive in _binders:

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from .._late import collector_paused
 from ..isa.levels import REFERENCE
 from ..ops import run
 from ..ops.machine import machine
+from ..ops.meanwhile import packing_meanwhile
 from ..ops.op import SHARED, Layout, Op, Packer, Shape
 from ..ops.plan import LONG_CALL_CYCLES, Plan
 from ..ops.run import Constant
@@ -83,6 +85,11 @@ class Executor:
     def __init__(self, program: Program, inputs: int) -> None:
         machine().require(program.context.level)
         self.program, self._inputs, steps = program, inputs, program.steps
+        weights = [(node.detail, packer) for node, packer in program.packed.values()]
+        with collector_paused(), packing_meanwhile(weights if self.is_native else (), *program.context[:2]):
+            for each in steps:
+                if each.plan:
+                    each.plan._generated()
         self._constants = {
             node: self._values(*program.packed.get(node, (node, None))) for node in program.constants
         }

@@ -75,11 +75,14 @@ class PackOp(Op):
         raise NotImplementedError("the reference reads its weights as they are")
 
 
+def packing_plan(packer: Packer, source: Array, packed: Array, level: Level, threads: int) -> Plan:
+    return plan_for(PackOp(packer), (layout_of(source),), layout_of(packed), Context(level, threads))
+
+
 def pack(packer: Packer, source: Array, level: Level, threads: int) -> Array:
     packed = aligned_zeros(packer.size())
     if source.size:
-        plan = plan_for(PackOp(packer), (layout_of(source),), layout_of(packed), Context(level, threads))
-        launch(plan, [source, packed])
+        launch(packing_plan(packer, source, packed, level, threads), [source, packed])
     return packed
 
 
@@ -122,10 +125,17 @@ class Constant:
 
     def packed(self, packer: Packer, level: Level, threads: int) -> Array:
         if packer not in self._packed:
-            copy = self._packed.setdefault(packer, pack(packer, self.plain(), level, threads))
-            if packer.keeps(self.layout.type):
-                self.release(partial(packer.unpacked, copy))
+            self.adopt(packer, pack(packer, self.plain(), level, threads))
         return self._packed[packer]
+
+    def awaits(self, packer: Packer) -> bool:
+        """Whether it lacks that copy, and has the values at hand to make it from."""
+        return packer not in self._packed and self._plain is not None and self._plain.size > 0
+
+    def adopt(self, packer: Packer, made: Array) -> None:
+        copy = self._packed.setdefault(packer, made)
+        if packer.keeps(self.layout.type):
+            self.release(partial(packer.unpacked, copy))
 
     def release(self, recover: Callable[[], Array]) -> None:
         """Frees its plain values, and its parts'. `recover` gives them back, in any shape."""
@@ -159,7 +169,7 @@ class Call(NamedTuple):
 
     def plan(self) -> Plan:
         layouts, (direct, in_place) = self._layouts(), self._direct_out()
-        return self._plan(layouts, *self.op.infer(layouts), direct, any(in_place))
+        return self._plan(layouts, *self.op.infer(layouts), direct, any(in_place))._generated()
 
     def run(self, record: Recorder | None = None) -> Array:
         """Computes the result, into `out` if given. `record` hears of a launch that can be repeated."""

@@ -28,12 +28,14 @@ class File(NamedTuple):
 
 
 def location() -> str | None:
-    """None if the cache is turned off."""
+    """None if the cache is turned off, or the user has no folder for it."""
     if (given := os.environ.get(VARIABLE)) is None:
         with late_import:
             import platformdirs
 
-        given = platformdirs.user_cache_dir("jitdnn", appauthor=False)
+        with contextlib.suppress(RuntimeError):  # for a user with no home; older versions leave a "~"
+            given = platformdirs.user_cache_dir("jitdnn", appauthor=False)
+        return given if given and os.path.isabs(given) else None
     return os.path.abspath(os.path.expanduser(given)) if given else None
 
 

@@ -282,3 +282,13 @@ def test_the_default_is_the_users_cache_folder_and_an_empty_value_is_none(cache,
     del variables["JITDNN_CACHE_DIR"]
     subprocess.run([sys.executable, "-c", script], env=variables, check=True)
     assert len(list((tmp_path / "jitdnn").iterdir())) == 2
+
+
+@linux_only
+def test_a_user_with_no_home_has_no_cache(cache, tmp_path, monkeypatch):
+    for name in ("JITDNN_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    run_again()
+    assert folder.location() is None and list(tmp_path.iterdir()) == []

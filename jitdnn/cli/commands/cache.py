@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _state(path: str | None) -> str:
     if not path:
-        return f"off: {folder.VARIABLE} is empty"
+        is_set = folder.VARIABLE in os.environ
+        return f"off: {folder.VARIABLE} is empty" if is_set else "off: this user has no home folder"
     if not jd.cpu().isas:
         return "not used: no generated code runs here"
     if not os.path.exists(path):

@@ -76,8 +76,8 @@ class Shelf:
         except (OSError, ValueError):  # reading the model will say what is wrong
             return None
         self._digests = [own, *map(str, others)]
-        # A model that came with no path has nothing else to fall back on.
-        if not (self._has_copy() and (source.path or self._copy_is_whole())):
+        # A model that came from no file has nothing else to fall back on.
+        if not (self._has_copy() and (source.is_file or self._copy_is_whole())):
             return None
         assert self._copy
         inputs, outputs, metadata = self._copy.record
@@ -118,7 +118,7 @@ class Shelf:
         assert self._copy
         contents = [each for each in map(self._copy.part, self._digests) if each is not None]
         is_whole = len(contents) == len(self._digests)
-        if path and not is_whole:
+        if path and not is_whole and path.is_file():
             with contextlib.suppress(OSError, ValueError):
                 files = Source(path)
                 contents = [files.content(), *[files.external(each).data for each in self._spans]]

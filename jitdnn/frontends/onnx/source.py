@@ -31,11 +31,12 @@ class Source:
         self.spans: dict[Span, memoryview] = {}
         self._room, self._files = room, dict[str, Path]()
         self.path = Path(given) if isinstance(given, str | os.PathLike) else None
+        self.is_file = bool(self.path and os.path.isfile(self.path))  # and no pipe, so it can be read again
         self._content: memoryview | None = None
         self.proto: Any = None  # only if it is past the 2 GiB that protobuf can write
         if isinstance(given, bytes | bytearray | memoryview):
             self._content = memoryview(bytes(given))
-        elif "onnx" in sys.modules and isinstance(given, sys.modules["onnx"].ModelProto):
+        elif not self.path and "onnx" in sys.modules and isinstance(given, sys.modules["onnx"].ModelProto):
             try:
                 self._content = memoryview(given.SerializeToString())
             except (ValueError, sys.modules["google.protobuf.message"].EncodeError):
@@ -86,7 +87,7 @@ class Source:
         """Of its content or of a span, with no copy of a file kept. None if there is no room for it."""
         if span:
             file, offset, length = self._located(span)
-        elif self.path and self.path.is_file():
+        elif self.path and self.is_file:
             file, offset, length = self.path, 0, self.path.stat().st_size
         else:
             return digester.of(self.content()) if self.all_read() else None
