@@ -49,7 +49,9 @@ def main() -> None:
         model = jd.load(
             arguments.model or resnet50_onnx.export(arguments.weights), fpmath=FPMATH[arguments.precision]
         )
-        (chances,) = jd.softmax(model(images))
+        if np.shape(logits := model(images))[:-1] != (1,):
+            raise ValueError(f"the model is no classifier: its result has the shape {np.shape(logits)}")
+        (chances,) = jd.softmax(logits)
     except (OSError, ValueError) as error:
         parser.error(str(error))
 

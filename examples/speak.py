@@ -55,7 +55,7 @@ def main() -> None:
         with open(arguments.output, "wb") as stream, wave.open(stream, "wb") as file:
             file.setparams((1, 2, rate, 0, "NONE", ""))
             file.writeframes((sound.clip(-1, 1) * 32767).astype("<i2").tobytes())
-    except (KeyError, json.JSONDecodeError) as error:
+    except (KeyError, TypeError, json.JSONDecodeError) as error:
         parser.error(f"{path}.json does not describe a Piper voice: {error!r}")
     except ModuleNotFoundError as error:
         parser.error(f'No module named {error.name!r}: in jitdnn\'s checkout, run pip install ".[examples]"')

@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 import jitdnn as jd
 from bench import onnx_models
 from examples import resnet50, resnet50_onnx
+from tests.onnx.building import Graph
 
 DRAWINGS = [Image.effect_mandelbrot((320, 240), (-2, -1, 1, 1), 50), Image.radial_gradient("L")]
 
@@ -57,5 +58,10 @@ def test_bad_input_is_named(refusal, tmp_path):
     assert "model.safetensors" in refusal(resnet50, "--weights", tmp_path)
     save_file({"other": np.ones(1)}, tmp_path / "model.safetensors")
     assert "lack 'conv1.weight'" in refusal(resnet50, "--weights", tmp_path)
+    g = Graph()
+    (tmp_path / "relu.onnx").write_bytes(
+        g.model(g.Relu(g.input(resnet50.prepare(DRAWINGS[0])))).SerializeToString()
+    )
+    assert "no classifier" in refusal(resnet50, "--model", tmp_path / "relu.onnx")
     (tmp_path / "text.jpg").write_text("no picture")
     assert "cannot identify image" in refusal(resnet50, tmp_path / "text.jpg")

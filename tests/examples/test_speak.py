@@ -41,7 +41,7 @@ def test_a_missing_voice_is_named(refusal, tmp_path):
 
 def test_a_wrong_description_and_a_missing_tool_are_named(refusal, tmp_path, monkeypatch):
     arguments, description = ("--voice", tmp_path / "voice.onnx"), tmp_path / "voice.onnx.json"
-    for content in ("no JSON", "{}"):
+    for content in ("no JSON", "{}", "[]"):
         description.write_text(content)
         assert "voice.onnx.json does not describe" in refusal(speak, *arguments)
     description.write_text('{"audio": {"sample_rate": 16000}, "espeak": {"voice": "en"}}')
