@@ -1,11 +1,13 @@
 """The README and docs/ hold only code that runs, and links and file names that lead somewhere."""
 
+import inspect
 import re
 import shlex
 import shutil
 
 import pytest
 
+import jitdnn as jd
 from jitdnn.cli import main
 from jitdnn.isa.levels import LEVELS
 from jitdnn.ops.machine import machine
@@ -61,3 +63,17 @@ def test_links_and_source_files_exist(page):
     sources = re.findall(r"`((?:\w+/)+\w+\.py)`", text)
     roots = CHECKOUT, CHECKOUT / "jitdnn"
     assert [name for name in sources if not any((root / name).exists() for root in roots)] == []
+
+
+def test_the_api_page_has_every_name_keyword_and_variable():
+    text = (CHECKOUT / "docs/api.md").read_text(encoding="utf-8")
+    names = re.findall(r"`(\w+)(?:\((.*?)\))?`", text[: text.index("\n## ")])
+    listed = dict(sorted(names))  # a signature wins over a bare mention
+    assert set(jd.__all__) - listed.keys() == set()
+    inherited = {*inspect.signature(jd.matmul).parameters, *inspect.signature(jd.conv).parameters}
+    for name in filter(listed.get, jd.__all__):
+        given = set(re.findall(r"\w+", listed[name].replace("...", "out dtype isa threads")))
+        real = set(inspect.signature(getattr(jd, name)).parameters)
+        assert given - {"options"} <= real <= given | (inherited if "options" in given else set()), name
+    source = "".join(path.read_text(encoding="utf-8") for path in CHECKOUT.glob("jitdnn/**/*.py"))
+    assert set(re.findall(r"JITDNN_\w+", source)) == set(re.findall(r"JITDNN_\w+", text))
