@@ -96,7 +96,7 @@ class RandomModel:
             yield self._session.run(None, feed)
             is_valid = True
         with contextlib.suppress(Exception):
-            yield from [in_reference(self.model, feed)] if is_valid else []
+            yield from [in_reference(self.model, feed)] if is_valid and self.graph.suits_the_reference else []
 
     def check(self, draw, isa, threads):
         self.loaded = self.loaded or jd.load(self.model, strict=True, isa=isa, threads=threads)
@@ -108,7 +108,9 @@ class RandomModel:
         except (ValueError, IndexError) as error:
             refusal = error
         faults = {}
-        if refusal and (not self.calls or len([*self._answers(feed)]) == 2):  # each takes some invalid shapes
+        # Each of the two takes some invalid shapes, and both take a window that is larger than its image.
+        is_doubted = refusal and "kernel is larger" not in str(refusal) and len([*self._answers(feed)]) == 2
+        if is_doubted or (refusal and not self.calls):
             raise refusal
         for number, answers in enumerate(() if refusal else self._answers(feed)):
             for output, got, wanted in zip(self.outputs, results, answers, strict=True):

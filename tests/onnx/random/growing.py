@@ -40,7 +40,7 @@ def in_reference(model, feed):
 class Growing(Graph):
     def __init__(self, draw):
         super().__init__(draw.choice([7, 9, 10, 11, 12, 13, 14, 17, 18, 19, 20, 21, 22, 23]))
-        self.draw, self.tensors = draw, []
+        self.draw, self.tensors, self.suits_the_reference = draw, [], True
 
     def numbers(self, shape, dtype, low=-3, high=3):
         low = max(low, 0) if np.dtype(dtype).kind in "ub" else low
@@ -89,6 +89,9 @@ class Growing(Graph):
         except Exception:  # the reference's errors are of any type
             self.nodes.pop()
             raise Unsuitable from None
+        # It gives these the axes of opset 13, and adds those ones' zero points before it rounds.
+        is_flattening = operator.endswith(("Softmax", "Hardmax")) and self.opset < 13
+        self.suits_the_reference &= not (is_flattening or operator.startswith("QLinear"))
         is_exact = not rounds and all(each.is_exact for each in given if each)
         made = [
             Tensor(name, each, is_exact and each.dtype != np.float16)

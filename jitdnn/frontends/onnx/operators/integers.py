@@ -68,6 +68,18 @@ def integer_product(
     return network.apply(_product, a, b, a_zero, b_zero, a_zero and network.apply(_column_sums, b))
 
 
+def dynamic_multiplier(network: Network, codes: Any, scale: Any, zero: Any) -> Callable[[Tensor], Tensor]:
+    """A function that quantises its argument, and multiplies it by these constants."""
+    w, point = _centred(network, network.constant(codes), network.constant(zero), is_conv=False)
+    matrix, w_zero, sums = w.constant, point and point.constant, _column_sums(w.constant)
+
+    def multiplied(x: Tensor) -> Tensor:
+        a, step, a_zero = quantize_dynamically(x)
+        return cast(_product(a, matrix, a_zero, w_zero, sums), np.float32) * (step * scale)
+
+    return multiplied
+
+
 def _filter_sums(w: Tensor) -> Tensor:
     return w.sum(tuple(range(1, w.ndim)), np.int32)
 

@@ -12,14 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ....api.matmul import matmul
-from ...quantized.matrix import Quantized
 from ..network import Network, Value
 from ..stages import Flow
 from ..table import MICROSOFT, Declined, Function, Shaped, Tensor, function_of, rule
 from . import elementwise
 from .common import cast, chosen, filled, lanewise, positions, wide
-from .quantized import Codes
+from .integers import dynamic_multiplier
 
 _MOST_STEPS = 16
 _CACHED_BYTES = 512 << 10  # of weights, which L2 keeps from one step to the next
@@ -43,7 +41,8 @@ Activations = Sequence[Callable[[Tensor], Tensor]]
 
 
 def _times(x: Tensor, w: Any) -> Tensor:
-    return matmul(x, w, fpmath="int8") if isinstance(w, Quantized) else x @ w
+    """Weights of 8 bits come as a function."""
+    return w(x) if callable(w) else x @ w
 
 
 def _by_gate(h: Tensor, matrices: Sequence[Any], step: int) -> list[Tensor]:
@@ -93,7 +92,7 @@ def _clipped(function: Function, limit: float, x: Tensor) -> Tensor:
 
 def _part(x: Tensor, *, side: int, start: int = 0, stop: int | None = None, of: int = 1) -> Tensor:
     """Some of one direction's gates, transposed."""
-    if isinstance(x, list):  # a `Quantized` for each
+    if isinstance(x, list):  # a function for each
         return x[side]
     width = x.shape[1] // of
     return wide(x[side, start * width : stop and stop * width]).T
@@ -252,5 +251,4 @@ def quantized_lstm(network: Network, x: Value, w: Value, r: Value, *rest: Value,
 
 def _matrices(network: Network, *coded: Value) -> Value:
     sides = zip(*[each.constant for each in coded], strict=True)
-    codes = [Codes(network.constant(w), scale, zero.astype(np.int32), 1, 0) for w, scale, zero in sides]
-    return Value([each.as_matrix() for each in codes], is_data=False)
+    return Value([dynamic_multiplier(network, *each) for each in sides], is_data=False)
