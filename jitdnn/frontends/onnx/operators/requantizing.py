@@ -1,9 +1,11 @@
 """QuantizeLinear, in the cheapest form that the nodes before it allow.
 
-of codes with the same scale and zero point    those codes
-of a pool, a slice, a concatenation...         that operator, on codes
-of integer sums, scaled                        the division joins their scale
-of other arithmetic on codes                   a product, as in ONNX Runtime's operators on codes
+    of codes with the same scale and zero point    those codes
+    of a pool, a slice, a concatenation...         that operator, on codes
+    of integer sums, scaled                        the division joins their scale
+    of other arithmetic on codes                   a product, as in ONNX Runtime's operators on codes
+
+Any other is the specification's division.
 """
 
 from __future__ import annotations
@@ -75,12 +77,18 @@ def _follows_codes(x: Value | None, steps: int = _MOST_STEPS) -> bool:
     )
 
 
-def _picks(node: Node) -> bool:
-    if node.function is pooling.maximum_pool:
-        return len(node.outputs) == 1  # rounding would make ties, and so change the places
-    settings = node.attributes
-    is_blended = settings.get("mode") in ("linear", "cubic") or "crop" in str(settings.values())
-    return node.function in _PICKERS and not is_blended and not node.on_host
+def _picked_from(node: Node) -> int:
+    """How many of its first inputs to quantise in its result's place. Doing so must save some work."""
+    settings, first = node.attributes, node.inputs[0]
+    if node.function is shapes.concat:
+        return len(node.inputs)
+    is_blended = (
+        settings.get("mode") in ("linear", "cubic")
+        or settings.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    )
+    has_places = node.function is pooling.maximum_pool and len(node.outputs) > 1  # which new ties would move
+    reads_codes = first and first.maker and first.maker.function is dequantize
+    return bool(node.function in _PICKERS and reads_codes and not (is_blended or has_places))
 
 
 def _requantized(network: Network, x: Value, step: Any, point: Any) -> Value:
@@ -92,10 +100,7 @@ def _requantized(network: Network, x: Value, step: Any, point: Any) -> Value:
         own = _coding(inputs[1], inputs[2], None)
         if own == (step, point) and own[1].dtype == point.dtype:
             return inputs[0]
-    count = len(node.inputs) if node.function is shapes.concat else 1
-    if _picks(node) and (
-        count > 1 or getattr(getattr(node.inputs[0], "maker", None), "function", 0) is dequantize
-    ):
+    if count := _picked_from(node):
         codes = [each and _requantized(network, each, step, point) for each in node.inputs[:count]]
         twin = dataclasses.replace(node, inputs=[*codes, *node.inputs[count:]])
         return network.add(twin, len(node.outputs))[node.outputs.index(x)]
