@@ -44,3 +44,11 @@ def test_models_and_functions_agree_on_any_threads():
     one, several = server.services(1), server.services(3)
     for name in one:
         np.testing.assert_allclose(one[name](9), several[name](9), atol=1e-5)
+
+
+def test_the_fast_entry_raises_an_index_error():
+    """Python 3.10 has another way for generated code to call the function that raises it."""
+    take = jd.jit(lambda x, places: x[places])
+    assert take(np.arange(3), np.array([1])).tolist() == [1]
+    with pytest.raises(IndexError, match="with size 3"):
+        take(np.arange(3), np.array([3]))

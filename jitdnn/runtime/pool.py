@@ -89,13 +89,19 @@ class Job:
                 words += step.encoded.tail
                 used[step.encoded] = step.buffers
             elif type(step) is Check:
-                self.failures[id(step.fail)] = step.fail
-                words.extend((id(step.fail), 0, 0, 0, 1, 0, _STEP_HEAD_BYTES + 16, *step.buffer))
+                fail = _as_a_function(step.fail)
+                self.failures[id(fail)] = fail
+                words.extend((id(fail), 0, 0, 0, 1, 0, _STEP_HEAD_BYTES + 16, *step.buffer))
         words.append(0)
         self._kernels = [each.kernel for each in used]
         self.threads = max([1, *[each.threads for each in used]])
         self.most_buffers = max([2, *map(len, used.values())]) // 2
         self._words, self.address = words, words.buffer_info()[0]
+
+
+def _as_a_function(fail: Callable[[], NoReturn]) -> Callable[[], NoReturn]:
+    """Before Python 3.11, generated code can call no other kind of callable."""
+    return lambda: fail()
 
 
 def _linked(step: Step) -> Linked | None:

@@ -321,7 +321,7 @@ def test_plain_arrays_take_traced_indices_and_values():
         (lambda x: np.where(x > 0), "all three"),
         (lambda x: np.sort(x), "np.sort"),
         (lambda x: np.fft.fft(x), "np.fft.fft"),
-        (lambda x: np.linalg.trace(x), "np.linalg.trace"),
+        (lambda x: np.linalg.inv(x), "np.linalg.inv"),
         (lambda x: x.nonzero(), ".nonzero"),
         (lambda x: np.gcd(x, x), "gcd"),
         (lambda x: x[: x.argmax()], "np.arange"),
