@@ -8,6 +8,7 @@ It may have `check_again(draw)` too, which puts new values in the same arrays, a
 import sys
 import traceback
 from contextlib import ExitStack
+from importlib import import_module
 from unittest.mock import patch
 
 import numpy as np
@@ -17,7 +18,7 @@ from jitdnn.kernels import partition
 from jitdnn.kernels.target import Target
 from jitdnn.ops.machine import machine
 from jitdnn.runtime.memory import SCRATCH_BYTES
-from tests.stress import files, language, others, products, traced
+from tests.stress import language, others, products, traced
 from tests.stress.draw import Draw, replayed
 
 PRIMITIVES = {  # how often each is drawn
@@ -43,16 +44,22 @@ PRIMITIVES = {  # how often each is drawn
 }
 
 
-def onnx_graph(draw):
-    from tests.onnx.random.graphs import onnx_graph  # the other kinds need no ONNX Runtime
+def _late(module, name):
+    """For a kind that needs packages which the others do not."""
 
-    return onnx_graph(draw)
+    def kind(draw):
+        return getattr(import_module(module), name)(draw)
+
+    kind.__name__ = name
+    return kind
 
 
 SHARES = {replayed(make): share for make, share in PRIMITIVES.items()}
-SHARES |= {language.quantized: 3, traced.program: 20, traced.network: 5, onnx_graph: 6}
+SHARES |= {language.quantized: 3, traced.program: 20, traced.network: 5}
+SHARES[_late("tests.onnx.random.graphs", "onnx_graph")] = 6
 USUAL = tuple(kind.__name__ for kind in SHARES)
-SHARES |= {files.onnx_file: 12, files.gguf_file: 2, files.batch_file: 1, files.market_file: 2}
+_FILES = {"onnx_file": 12, "gguf_file": 2, "batch_file": 1, "market_file": 2}
+SHARES |= {_late("tests.stress.files", name): share for name, share in _FILES.items()}
 KINDS = {kind.__name__: kind for kind in SHARES}
 
 TALLIES = ("seeds", "new arrays", "new values")
