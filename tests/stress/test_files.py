@@ -46,6 +46,7 @@ def test_the_caps_hold(use, error, monkeypatch):
     ("node", "opset", "words"),
     [
         (helper.make_node("Asinh", ["x"], ["z", "y"]), 7, "more outputs"),
+        (helper.make_node("Selu", ["x"], ["y"], alpha=helper.make_graph([], "g", [], [])), 17, "is a graph"),
         (helper.make_node("Det", ["x"], ["y"]), 17, "Det"),
     ],
 )

@@ -127,7 +127,10 @@ def check(node: NodeProto, operator: Operator, opsets: Mapping[str, int]) -> Non
         )
     if (row := _row(operator)) and row.accepts(node):
         return
-    is_self_contained = not any(each.type == GRAPH or each.t.external_data for each in node.attribute)
+    holds_graphs = any(each.type == GRAPH for each in node.attribute)
+    if holds_graphs and row and GRAPH not in row.attributes.values():
+        raise ValueError("an attribute is a graph, and this operator takes none")
+    is_self_contained = not (holds_graphs or any(each.t.external_data for each in node.attribute))
     if is_self_contained and node.domain != "ai.onnx" and schema_of(operator):
         checker = onnx_package().checker
         try:
