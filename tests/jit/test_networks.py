@@ -78,6 +78,14 @@ def test_a_scale_that_would_ruin_the_weights_stays_out_of_them():
     check(lambda x: square(x) * np.where(GAIN > 0, GAIN, np.inf), normal(1, C, 4, 4))
 
 
+def test_a_shift_that_is_there_to_round_is_not_folded_away():
+    magic = np.float32(1.5 * 2**23)
+    for product, x in ((square, normal(1, C, 6, 5)), (lambda x: x @ Q, normal(5, 32))):
+        rounded = jd.jit(lambda x, product=product: product(x) + magic - magic)(x)
+        np.testing.assert_array_equal(rounded, np.rint(rounded))
+        assert abs(rounded - product(x)).max() < 0.501
+
+
 def test_a_u_net_has_no_copy():
     wide = normal(C, 2 * C, 3, 3) / 16
 

@@ -28,6 +28,7 @@ from ..views import View, as_its_node_sees
 from .constants import derived, is_known, values_of
 
 _WIDEST_SCALE = 2.0**40  # beyond which scaled weights might overflow, or be subnormal
+_WIDEST_SHIFT = 2.0**16  # a larger one may be there to round, as in (x + 1.5 * 2**23) - 1.5 * 2**23
 
 
 @dataclasses.dataclass
@@ -67,7 +68,7 @@ def _interpreted(root: Expr, reads: Mapping[Hashable, Affine | None], may_divide
     found = values[root]
     if not found or found.scale is None:
         return None
-    return found if np.all(abs(found.scale) + abs(found.shift) < _WIDEST_SCALE) else None
+    return found if np.all((abs(found.scale) < _WIDEST_SCALE) & (abs(found.shift) < _WIDEST_SHIFT)) else None
 
 
 def _channel_axis(product: Node) -> int:
