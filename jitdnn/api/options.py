@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
 import numpy.typing as npt
 
 from ..isa.levels import Level
@@ -14,6 +13,7 @@ from ..ops.precision import Precision
 from .arrays import Array, as_numbers, as_real, converted, named_type
 from .cpu import level_for, positive_threads
 from .postops import PostOp, parse_post_ops
+from .switches import switch
 
 _FPMATH = {name: name for name in ("strict", "bf16", "f16", "int8", "any")}
 _ALGORITHMS = {name: name for name in ("auto", "direct", "strassen")}
@@ -117,12 +117,6 @@ def parse_precision(
         switch(ftz, "ftz"),
         switch(invariant, "invariant"),
     )
-
-
-def switch(value: object, what: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{what} must be True or False, not {value!r}")
-    return bool(value)
 
 
 def _choice(value: object, what: str, meanings: dict[str, str]) -> str:

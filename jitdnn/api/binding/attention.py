@@ -14,6 +14,7 @@ from ..arrays import Array, Traced, as_operand, as_real, check_broadcast, conver
 from ..dispatch import bound
 from ..options import parse_precision
 from ..postops import loadable
+from ..switches import switch
 
 _ABSENT = np.zeros((), np.uint8)
 
@@ -51,11 +52,9 @@ def bind(
     *options: object,
 ) -> Call:
     arrays = [_floats(value, name) for value, name in zip((q, k, v), "qkv", strict=True)]
-    if not isinstance(causal, int | np.bool_) or causal not in (0, 1):
-        raise ValueError(f"causal must be True or False, not {causal!r}")
-    precision = parse_precision(fpmath, accumulation)
+    is_causal, precision = switch(causal, "causal"), parse_precision(fpmath, accumulation)
     result, stored = result_of(out, dtype, type_of(arrays[0].dtype))
-    op = AttentionOp(stored, bool(causal), mask is not None, key_lengths is not None, precision=precision)
+    op = AttentionOp(stored, is_causal, mask is not None, key_lengths is not None, precision=precision)
     shape, (keys, width) = op.infer(list(map(layout_of, arrays)))[1], arrays[1].shape[-2:]
     if mask is not None:
         if (mask := as_real(mask, "mask")).dtype.kind in "iu":

@@ -12,7 +12,8 @@ from ...ops.run import Call, Constant
 from ...reference.cast import type_of
 from ..arrays import Array, as_operand, is_untyped, result_of
 from ..dispatch import bound
-from ..options import Options, switch
+from ..options import Options
+from ..switches import switch
 from .geometry import as_shape, geometry_keywords, parse_geometry
 from .product import bind_product
 

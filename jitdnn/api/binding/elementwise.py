@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import numpy.typing as npt
 
 from ...isa.types import BF16, F16, F32, F64, Type
@@ -16,6 +15,7 @@ from ...ops.run import Call
 from ..arrays import as_operand, check_broadcast, element_type, is_untyped, result_of
 from ..dispatch import bound
 from ..postops import loadable, parse_post_ops, post_arguments
+from ..switches import switch
 from .chain import chain_of
 
 DType = npt.DTypeLike | None
@@ -63,10 +63,7 @@ def eltwise(
 
 
 def _flags(**flags: object) -> dict[str, Any]:
-    for name, value in flags.items():
-        if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
-            raise ValueError(f"{name} must be True or False, not {value!r}")
-    return {name: bool(value) for name, value in flags.items()}
+    return {name: switch(value, name) for name, value in flags.items()}
 
 
 def _on_floats(

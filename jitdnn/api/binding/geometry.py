@@ -9,6 +9,7 @@ import numpy as np
 
 from ...ops.geometry import Geometry, Pairs, TransposedGeometry
 from ...ops.op import Shape
+from ..switches import switch
 
 _LARGEST = 2**31 - 1
 _ALGORITHMS = ("auto", "direct", "winograd")
@@ -39,12 +40,6 @@ def per_axis(value: object, what: str, rank: int, least: int) -> Shape:
 
 def as_shape(value: object, what: str) -> Shape:
     return tuple(_integer(entry, what, 0) for entry in _entries(value))
-
-
-def is_channels_last(value: object) -> bool:
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise ValueError(f"channels_last must be True or False, not {value!r}")
-    return bool(value)
 
 
 def _padding(value: object, rank: int) -> Pairs | None:
@@ -87,7 +82,7 @@ def parse_geometry(
     if not isinstance(algorithm, str) or algorithm.lower() not in _ALGORITHMS:
         raise ValueError(f"algorithm must be one of {', '.join(map(repr, _ALGORITHMS))}, not {algorithm!r}")
     strides, dilations = per_axis(stride, "stride", rank, 1), per_axis(dilation, "dilation", rank, 1)
-    pairs, is_last = _padding(padding, rank), is_channels_last(channels_last)
+    pairs, is_last = _padding(padding, rank), switch(channels_last, "channels_last")
     fields = weights, strides, dilations, pairs, count, is_last, algorithm.lower()
     if not output_padding:
         return Geometry(*fields)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ...isa.types import F64, Type, float_lanes
 from ...kernels.resize.samples import Samples, linear, nearest
 from ...ops.geometry import Geometry, Pairs
@@ -16,6 +14,7 @@ from ...ops.resize import ResizeOp
 from ...ops.run import Call
 from ..arrays import Array, as_operand, element_type, result_of
 from ..dispatch import bound
+from ..switches import switch
 from .geometry import parse_geometry, per_axis
 
 _T = TypeVar("_T")
@@ -29,12 +28,6 @@ def _image(x: object) -> tuple[Array, Type]:
     if not 3 <= image.ndim <= 5:
         raise ValueError(f"x must have a batch, channels and 1 to 3 spatial axes, not shape {image.shape}")
     return image, element_type(image.dtype, "x")
-
-
-def _switch(value: object, what: str) -> bool:
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise ValueError(f"{what} must be True or False, not {value!r}")
-    return bool(value)
 
 
 def _every_axis(spatial: tuple[_T, ...], other: _T, channels_last: bool) -> tuple[_T, ...]:
@@ -80,8 +73,8 @@ def _pool(
         geometry.arranged(1, 1, geometry.stride),
         geometry.arranged(1, 1, geometry.dilation),
         _every_axis(pairs, (0, 0), geometry.channels_last),
-        _switch(ceil_mode, "ceil_mode"),
-        _switch(count_include_pad, "count_include_pad"),
+        switch(ceil_mode, "ceil_mode"),
+        switch(count_include_pad, "count_include_pad"),
     )
     return bound(op, [image], result, *options)
 
@@ -90,7 +83,7 @@ def resize(
     x: object, size: object, mode: object, align_corners: object, channels_last: object, *rest: Any
 ) -> Call:
     (image, element), (out, dtype, *options) = _image(x), rest
-    is_last, aligns = _switch(channels_last, "channels_last"), _switch(align_corners, "align_corners")
+    is_last, aligns = switch(channels_last, "channels_last"), switch(align_corners, "align_corners")
     lengths, sizes = (
         image.shape[1:-1] if is_last else image.shape[2:],
         per_axis(size, "size", image.ndim - 2, 1),
