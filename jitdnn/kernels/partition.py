@@ -1,6 +1,9 @@
-"""Deals a box of work out to threads, by cutting it in two again and again where that costs least."""
+"""Cuts work up. A box of it is dealt out to threads, by halving it again and again where that costs least."""
 
+import itertools
 from collections.abc import Callable, Sequence
+
+from .target import ceil_div
 
 Box = tuple[range, ...]
 Cost = Callable[[Sequence[int]], float]  # cycles for one thread to do a box with these sides
@@ -8,6 +11,17 @@ Cost = Callable[[Sequence[int]], float]  # cycles for one thread to do a box wit
 HAND_OVER_CYCLES = 2500  # posting a share and hearing back: a few cache lines that cross between cores
 _PIECE_CYCLES = 200_000  # a share is cut further, so that others can steal from it, down to this
 _MOST_PIECES = 8
+
+
+def even_parts(side: range, most: int) -> list[range]:
+    count = ceil_div(len(side), most)
+    cuts = [ceil_div(index * len(side), count) for index in range(count + 1)]
+    return [side[start:stop] for start, stop in itertools.pairwise(cuts)]
+
+
+def scaled(side: range, size: int, total: int) -> range:
+    """From tiles or vectors of this size to the elements in them."""
+    return range(side.start * size, min(side.stop * size, total))
 
 
 def _sides(box: Box) -> list[int]:

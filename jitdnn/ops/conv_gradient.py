@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..isa.types import Type
-from ..kernels.conv.blocks import even_parts
 from ..kernels.conv.gradient.schedule import MOST_TAPS, choose
 from ..kernels.conv.problem import ConvProblem
 from ..kernels.expr.node import constant, read
+from ..kernels.partition import even_parts
 from ..kernels.spec import Launch, merged
 from ..reference import conv as reference
 from ..reference.cast import Array, cast, numpy_type

@@ -13,7 +13,7 @@ from ...isa.operands import Number
 from ...isa.types import F32, Type
 from ..epilogue import Matrix, Strides
 from ..nest import Axis, own_word, task_record
-from ..partition import Box, partition
+from ..partition import Box, partition, scaled
 from ..spec import KernelSpec, Launch, Shares
 from ..target import Target, ceil_div
 from .common import MASK, OUT, PIECES, Attention, AttentionSpec, AttentionTask, Edges, K, Q, V
@@ -108,10 +108,10 @@ class _Tasks:
 
     def record(self, box: Box, pieces: int = 1, first_piece: int = 0, piece_step: int = 1) -> list[int]:
         problem, origin = self._problem, [0] * self._buffers
-        first, last = box[-1].start * self._rows, min(box[-1].stop * self._rows, problem.queries)
+        first = (queries := scaled(box[-1], self._rows, problem.queries)).start
         for buffer in _BY_QUERY:
             origin[buffer] = first * problem.matrices[buffer].row_stride
-        own = last - first, problem.keys, problem.queries - 1 - first, pieces, first_piece, piece_step
+        own = len(queries), problem.keys, problem.queries - 1 - first, pieces, first_piece, piece_step
         return task_record(origin, problem.axes, box[:-1], *own, *self._variables)
 
     def shares(self, threads: int, cycles: float, pieces: int = 1) -> Shares:

@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ..nest import Axis, Cursors, Nest, task_record
-from ..partition import Box, partition
+from ..partition import Box, even_parts, partition, scaled
 from ..spec import KernelSpec, Launch
 from ..target import Target, ceil_div, overlapped
 from .implementation import FilterPacking, Notes
@@ -83,17 +83,6 @@ class ConvBlock(NamedTuple):
         words = *map(len, self.pixels), *firsts, *inputs, len(self.outputs), len(self.inputs), *own
         images, groups = problem.outer_axes(group_bytes)
         return task_record(origin, (repeated or images, groups), [range(self.repeats), self.groups], *words)
-
-
-def even_parts(side: range, most: int) -> list[range]:
-    count = ceil_div(len(side), most)
-    cuts = [ceil_div(index * len(side), count) for index in range(count + 1)]
-    return [side[start:stop] for start, stop in itertools.pairwise(cuts)]
-
-
-def scaled(side: range, size: int, total: int) -> range:
-    """From tiles or vectors of this size to the pixels or channels in them."""
-    return range(side.start * size, min(side.stop * size, total))
 
 
 class BlockCutter(ABC):

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..nest import Axis
-from ..partition import Box, partition
+from ..partition import Box, even_parts, partition, scaled
 from ..spec import Launch
 from ..target import ceil_div, round_up
-from .blocks import AnyLength, ConvBlock, even_parts
+from .blocks import AnyLength, ConvBlock
 from .problem import ConvProblem, Extent
 
 _NOMINAL_OUTPUTS = 1021  # a prime, so that the kernel expects a ragged last tile
@@ -62,7 +62,7 @@ def launch(plan: AnyLength, problem: ConvProblem, threads: int) -> Launch:
 
     def tasks(box: Box) -> Iterator[list[int]]:
         images, own_groups, tiles, channels = box
-        outputs = range(tiles.start * tile, min(tiles.stop * tile, axis.outputs))
+        outputs = scaled(tiles, tile, axis.outputs)
         parts = even_parts(
             channels if plan.splits_channels else range(channel_tiles), cutter.most_channel_tiles
         )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...isa.types import POSITION
 from ..nest import Axis, merge_axes, task_record
-from ..partition import Box, partition
+from ..partition import Box, partition, scaled
 from ..spec import Shares
 from ..target import PAGE, Target, ceil_div
 from .code import FusedKernel
@@ -202,9 +202,9 @@ def plan_loop(
 
     def tasks(box: Box) -> Iterator[list[int]]:
         if (at := blocks_at) is None:
-            first, last = box[-1].start * block, min(box[-1].stop * block, lanes.length)
-            corner = [place + first * stride for place, stride in zip(start, lanes.strides, strict=True)]
-            yield task_record(corner, outer, box[:-1], last - first, *words)
+            own = scaled(box[-1], block, lanes.length)
+            corner = [place + own.start * stride for place, stride in zip(start, lanes.strides, strict=True)]
+            yield task_record(corner, outer, box[:-1], len(own), *words)
             return
         whole, rest = divmod(lanes.length, block)
         cut = whole - box[at].start

@@ -23,7 +23,7 @@ from ...isa.types import Type
 from ...isa.vector import Vectors
 from ..epilogue import Epilogue, Matrix, Strides
 from ..nest import Axis, Nest, each_part, fork, step, task_record
-from ..partition import partition
+from ..partition import partition, scaled
 from ..spec import Shares
 from ..target import CACHE_LINE, Target, ceil_div, round_up
 from . import planner
@@ -159,9 +159,9 @@ def gathering(
     )
 
     def task(*box: range) -> list[int]:
-        start, stop = box[-1].start * width, min(box[-1].stop * width, problem.n)
-        origin = [start * stride for stride in across]
-        return task_record(origin, axes, box[:-1], stop - start, pieces, _piece_bytes(problem, sums))
+        columns = scaled(box[-1], width, problem.n)
+        origin = [columns.start * stride for stride in across]
+        return task_record(origin, axes, box[:-1], len(columns), pieces, _piece_bytes(problem, sums))
 
     sides = [*(axis.length for axis in axes), ceil_div(problem.n, width)]
     boxes = partition(sides, threads, lambda box: math.prod(box) * pieces * _VECTORS)

@@ -11,7 +11,7 @@ from ...isa.dot.codes import CodeDot, SignedCodeDot
 from ...isa.levels import AMX, AVX2_VNNI, AVX512_VNNI, Level
 from ...isa.types import S8, S32, U8
 from ..epilogue import Epilogue
-from ..partition import partition
+from ..partition import partition, scaled
 from ..spec import Shares
 from ..target import Target, ceil_div, even_block
 from .few import InRegisters
@@ -74,7 +74,7 @@ def cut(kernel: QuantizedKernel, m: int, target: Target, threads: int) -> tuple[
         return box[1] * (tile_bytes / target.core.memory_bytes + (rows + _DECODING_ROWS) * row_cycles)
 
     def tasks(row_tiles: range, tiles: range) -> Iterator[list[int]]:
-        rows = range(row_tiles.start * height, min(row_tiles.stop * height, m))
+        rows = scaled(row_tiles, height, m)
         down = even_block(len(rows), most_rows, height)
         across = even_block(len(tiles), target.l2 // 4 // (4 * down * width), 1) if is_paneled else len(tiles)
         for row in rows[::down]:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from ....isa.dot import Bf16Dot
 from ....isa.lanewise import LaneUnit, has_vnni, holds
 from ....isa.types import S8
-from ...partition import Box
+from ...partition import Box, even_parts, scaled
 from ...spec import Launch
 from ...target import CACHE_LINE, PAGE, TILE_CYCLES, Target, ceil_div
-from ..blocks import AnyLength, BlockCutter, ConvBlock, even_parts, scaled
+from ..blocks import AnyLength, BlockCutter, ConvBlock
 from ..direct import schedule as direct
 from ..implementation import Declined, Implementation, Notes, Request
 from ..patches import POINTER, PatchLayout, block_bytes, is_far_off

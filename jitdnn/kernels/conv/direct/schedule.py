@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ....isa.dot import widening_unit
+from ...partition import scaled
 from ...spec import Launch
 from ...target import CACHE_LINE, Target, ceil_div, round_up
-from ..blocks import AXES, HEIGHT, WIDTH, AnyLength, BlockCutter, ConvBlock, scaled
+from ..blocks import AXES, HEIGHT, WIDTH, AnyLength, BlockCutter, ConvBlock
 from ..implementation import Declined, Implementation, Notes, Request
 from ..problem import ConvProblem, Extent
 from ..staging import RowLengths, StagedSums, staging_bytes

@@ -15,10 +15,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ....isa.dot import widening_unit
-from ...partition import HAND_OVER_CYCLES, partition
+from ...partition import HAND_OVER_CYCLES, even_parts, partition, scaled
 from ...spec import Launch
 from ...target import CACHE_LINE, Target, ceil_div, even_block, round_up
-from ..blocks import AXES, WIDTH, ConvBlock, even_parts, scaled
+from ..blocks import AXES, WIDTH, ConvBlock
 from ..problem import ConvProblem, Extent, Filter
 from ..staging import RowLengths, pitch
 from ..window import InputWindow, WindowAxis

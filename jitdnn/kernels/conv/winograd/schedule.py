@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 from ....isa.dot import DotUnit, WordDot, widening_unit
 from ....isa.lanewise import holds
 from ....isa.types import S16
+from ...partition import even_parts, scaled
 from ...spec import Launch
 from ...summation import MOST_PLAIN_TERMS
 from ...target import CACHE_LINE, TILE_CYCLES, Target, ceil_div, even_block
-from ..blocks import BlockCutter, ConvBlock, even_parts, scaled
+from ..blocks import BlockCutter, ConvBlock
 from ..direct.schedule import estimate
 from ..implementation import Declined, Implementation, Notes, Request
 from ..patches import PatchLayout, block_bytes

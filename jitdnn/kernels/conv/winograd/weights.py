@@ -18,9 +18,9 @@ from ....isa.operands import Gpr, Mem, Vec
 from ....isa.program import Program
 from ....isa.vector import Vectors
 from ...nest import Axis, Nest, each_count, task_record
-from ...partition import Box, partition
+from ...partition import Box, partition, scaled
 from ...target import Target, ceil_div
-from ..blocks import PACKING_CYCLES_PER_BYTE, scaled
+from ..blocks import PACKING_CYCLES_PER_BYTE
 from ..implementation import PackingWork
 from ..problem import Filter
 from .transforms import TAPS, Combiner, Transforms, transforms, whole_transforms
