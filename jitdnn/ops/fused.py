@@ -12,7 +12,6 @@ from ..isa.types import POSITION, Type
 from ..kernels.expr.node import Expr, walk
 from ..kernels.fused.formula import SCALAR, Formula, Indirect, Shifted
 from ..kernels.fused.planner import plan_loop
-from ..kernels.spec import Launch
 from ..reference.cast import Array, numpy_type
 from ..reference.expr import evaluate
 from ..reference.layout import element_offsets, reached_from
@@ -67,9 +66,7 @@ class FusedOp(Op):
             )
             yield from describe(loop, elements)
 
-        return Lowering(
-            [Launch(loop.kernel, loop.shares, (*self.names(len(inputs)), OUT), loop.cycles)], notes
-        )
+        return Lowering([loop.launch((*self.names(len(inputs)), OUT))], notes)
 
     def reference(self, inputs: Sequence[Array]) -> Array:
         element, shape = self.results[-1].type, inputs[0].shape

@@ -14,7 +14,6 @@ from ..kernels.expr.node import Expr, walk
 from ..kernels.fused.formula import SPACED, Access, Formula
 from ..kernels.fused.planner import FusedLoop, plan_loop
 from ..kernels.nest import Axis
-from ..kernels.spec import Launch
 from ..reference.cast import Array, type_of
 from ..reference.expr import evaluate
 from .machine import machine
@@ -78,9 +77,7 @@ class LoopOp(Op):
                 reason = machine().obstacles.get(AVX512_FP16, f"isa is {context.level.name}")
                 yield f"passed over: float16 lanes, since {reason}; isa={AVX512_FP16.name!r} has them"
 
-        return Lowering(
-            [Launch(loop.kernel, loop.shares, (*self.names(len(inputs)), OUT), loop.cycles)], notes
-        )
+        return Lowering([loop.launch((*self.names(len(inputs)), OUT))], notes)
 
 
 def describe(loop: FusedLoop, elements: int) -> Iterator[str]:

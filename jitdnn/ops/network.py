@@ -16,7 +16,6 @@ from ..isa.levels import REFERENCE, Level
 from ..isa.types import EXPONENT_BIAS, F64, FRACTION_BITS, Type, float_lanes
 from ..kernels.expr.node import Expr, apply, at_least, at_most, bits, fma, read
 from ..kernels.fused.planner import plan_loop
-from ..kernels.spec import Launch
 from ..reference.cast import Array
 from .loop import LoopOp, axes_of, describe
 from .op import OUT, Context, Layout, Lowering, Shape
@@ -79,7 +78,7 @@ class RowOp(LoopOp):
             yield f"problem: {math.prod(out.shape) // length} rows of {length}"
             yield from describe(loop, math.prod(out.shape))
 
-        return Lowering([Launch(loop.kernel, loop.shares, (*names, OUT), loop.cycles)], notes)
+        return Lowering([loop.launch((*names, OUT))], notes)
 
     reads_first = False
 

@@ -42,7 +42,7 @@ def _lower(request: Request, _: None, threads: int) -> tuple[Launch, Notes]:
     def notes() -> Iterator[str]:
         yield "an elementwise loop, which scales each channel"
 
-    return Launch(loop.kernel, loop.shares, problem.buffers, loop.cycles), notes
+    return loop.launch(problem.buffers), notes
 
 
 SCALING = Implementation("an elementwise loop", _accept, _lower)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...isa.types import POSITION
 from ..nest import Axis, merge_axes, task_record
 from ..partition import Box, partition, scaled
-from ..spec import Shares
+from ..spec import Launch, Shares
 from ..target import PAGE, Target, ceil_div
 from .code import FusedKernel
 from .formula import BY_SPACING, SPACED, Access, Formula, Shifted
@@ -35,6 +35,9 @@ class FusedLoop(NamedTuple):
     cycles: float
     lanes: Axis
     streams: bool
+
+    def launch(self, buffers: Sequence[str]) -> Launch:
+        return Launch(self.kernel, self.shares, buffers, self.cycles)
 
 
 def _accesses(formula: Formula, axis: Axis) -> tuple[Access, ...]:

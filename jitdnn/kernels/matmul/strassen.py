@@ -151,7 +151,7 @@ class Strassen:
         formula = Formula.of("strassen_sum", self.target.level, (total,), (*[stored] * count, wanted))
         walked = [Axis(length, (*[source] * count, copy)) for length, source, copy in axes]
         loop = plan_loop(formula, walked, [], self.target, self.threads, origin, leader=0)
-        return Launch(loop.kernel, loop.shares, (*[self.names[buffer]] * count, self.names[3]), loop.cycles)
+        return loop.launch((*[self.names[buffer]] * count, self.names[3]))
 
     def _stage_a(self, blocks: Blocks, rows: range, depth: range) -> Launch:
         a, size = self.problem.a, self.unit.sum_type.size

@@ -74,7 +74,7 @@ def plan_bands(problem: PoolProblem, bands: Bands, target: Target, threads: int)
     def launch(result: Expr, buffers: dict[str, Type], outer: list[Axis], row: Axis, *origin: int) -> None:
         formula = Formula.of(problem.name, target.level, (result,), tuple(buffers.values()))
         loop = plan_loop(formula, outer, [row], target, threads, origin)
-        launches.append(Launch(loop.kernel, loop.shares, tuple(buffers), loop.cycles))
+        launches.append(loop.launch(tuple(buffers)))
 
     (whole, rest), first, slot = divmod(pixels.length // side_by_side, rows), 0, 0
     for count, height, width in (
