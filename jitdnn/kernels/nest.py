@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..isa.access import Count
 from ..isa.assembler import ARGUMENTS, Assembler
 from ..isa.operands import Gpr, Mem, Number, Variable
+from .target import contiguous_strides
 
 Cursors = tuple[Mem, ...]  # a stack slot for each buffer, holding an address inside it
 Strides = Sequence[Number | Mem]
@@ -33,6 +34,12 @@ def merge_axes(axes: Sequence[Axis]) -> list[Axis]:
         elif axis.length != 1:
             merged.append(axis)
     return merged
+
+
+def with_contiguous_buffer(axes: Sequence[Axis], size: int) -> tuple[Axis, ...]:
+    """With one more buffer, which has so many bytes for each point of the axes."""
+    added = contiguous_strides([axis.length for axis in axes], size)
+    return tuple(Axis(length, (*strides, last)) for (length, strides), last in zip(axes, added, strict=True))
 
 
 def task_record(origin: Sequence[int], axes: Sequence[Axis], box: Sequence[range], *own: int) -> list[int]:

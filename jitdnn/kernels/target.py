@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ..isa.levels import Level
@@ -76,6 +77,15 @@ def ceil_div(value: int, divisor: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
+
+
+def contiguous_strides(shape: Sequence[int], size: int) -> tuple[int, ...]:
+    """Of elements of that size, with the last axis innermost."""
+    strides = []
+    for length in reversed(shape):
+        strides.append(size)
+        size *= length
+    return tuple(reversed(strides))
 
 
 def even_block(total: int, most: int, multiple: int) -> int:

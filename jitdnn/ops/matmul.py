@@ -16,7 +16,7 @@ from ..kernels.nest import Axis
 from ..kernels.pack import Packing
 from ..kernels.reorder.schedule import transfer
 from ..kernels.spec import Launch
-from ..kernels.target import ceil_div
+from ..kernels.target import ceil_div, contiguous_strides
 from ..reference import matmul as reference
 from ..reference.cast import Array, numpy_type, type_of
 from ..runtime.memory import SHARED_BYTES
@@ -56,9 +56,7 @@ class MatrixPacker(Packer):
 
     @property
     def batch_strides(self) -> Shape:
-        return tuple(
-            math.prod(self.batch[axis + 1 :]) * self._matrix_bytes for axis in range(len(self.batch))
-        )
+        return contiguous_strides(self.batch, self._matrix_bytes)
 
     def size(self) -> int:
         return math.prod(self.batch) * self._matrix_bytes

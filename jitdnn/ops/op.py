@@ -17,7 +17,7 @@ from typing import ClassVar, NamedTuple
 from ..isa.levels import Level
 from ..isa.types import Type
 from ..kernels.spec import Launch
-from ..kernels.target import Target
+from ..kernels.target import Target, contiguous_strides
 from ..reference.cast import Array, flushed
 from .machine import machine
 
@@ -36,11 +36,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def contiguous(cls, element: Type, shape: Shape) -> Layout:
-        strides, stride = [], element.size
-        for length in reversed(shape):
-            strides.append(stride)
-            stride *= length
-        return cls(element, shape, tuple(reversed(strides)))
+        return cls(element, shape, contiguous_strides(shape, element.size))
 
     def strides_as(self, shape: Shape) -> Shape:
         """Its strides when broadcast to `shape`; 0 along every axis of length 1."""

@@ -12,7 +12,7 @@ from ...isa.levels import Level
 from ...isa.operands import Number
 from ...isa.types import F32, Type
 from ..epilogue import Matrix, Strides
-from ..nest import Axis, own_word, task_record
+from ..nest import Axis, own_word, task_record, with_contiguous_buffer
 from ..partition import Box, partition, scaled
 from ..spec import KernelSpec, Launch, Shares
 from ..target import Target, ceil_div
@@ -173,7 +173,8 @@ def plan_few(problem: AttentionProblem, threads: int, buffers: Sequence[str], sh
     if problem.queries == 1:
         problem, rows = _with_heads_as_rows(problem, max(problem.heads * pieces // threads, 1))
     if most > 1:
-        problem = _with_records(problem, most * rows * row_bytes(problem.value_width))
+        records = most * rows * row_bytes(problem.value_width)  # of each head, in the shared buffer
+        problem = problem._replace(axes=with_contiguous_buffer(problem.axes, records))
     tasks, cycles = _Tasks(problem, rows), problem.cycles(rows, problem.matrices[K].type.size)
     few, heads = FewQueriesKernel(tasks.spec, rows, problem.queries > 1), math.prod(tasks.sides)
     notes = [f"lanes: along the width; each key and value is read once for {rows} rows"]
@@ -209,12 +210,3 @@ def _with_heads_as_rows(problem: AttentionProblem, most: int) -> tuple[Attention
         for buffer, each in enumerate(problem.matrices)
     ]
     return problem._replace(axes=axes, matrices=matrices), rows
-
-
-def _with_records(problem: AttentionProblem, size: int) -> AttentionProblem:
-    """Gives each point of the axes so many bytes of the shared buffer."""
-    axes = list[Axis]()
-    for length, strides in reversed(problem.axes):
-        axes.insert(0, Axis(length, (*strides, size)))
-        size *= length
-    return problem._replace(axes=axes)

@@ -27,7 +27,7 @@ from ..reorder.boxes import Dimension, copies
 from ..reorder.schedule import transfer
 from ..spec import Launch
 from ..summation import MOST_PLAIN_TERMS
-from ..target import CACHE_LINE, Target, ceil_div
+from ..target import CACHE_LINE, Target, ceil_div, contiguous_strides
 from ..tile import Term, VectorTile, Weights
 from .blocks import AXES, WIDTH, AnyLength, BlockCutter, ConvTask
 from .depthwise import schedule as depthwise
@@ -53,8 +53,8 @@ class PlanarPacking:
     type: Type
 
     def packed(self, w: Filter) -> Filter:
-        sides = w.outputs, w.inputs, *w.taps
-        group, down, across, *taps = (math.prod(sides[axis:]) * self.type.size for axis in range(6))
+        sides = w.groups, w.outputs, w.inputs, *w.taps
+        group, down, across, *taps = contiguous_strides(sides, self.type.size)
         return Filter(self.type, w.groups, w.outputs, w.inputs, w.taps, group, down, across, tuple(taps))
 
     def size(self, w: Filter) -> int:

@@ -21,8 +21,8 @@ from ...isa.types import Type
 from ...isa.vector import Vectors
 from ..expr.node import Expr
 from ..nest import Cursors, at_most, fork, repeat, step
-from ..target import CACHE_LINE, ceil_div
-from .blocks import AXES, HEIGHT, WIDTH
+from ..target import CACHE_LINE, ceil_div, contiguous_strides
+from .blocks import HEIGHT, WIDTH
 from .problem import ConvProblem, Image, epilogue_of
 
 _MOST_TAILS = 4  # sizes of a row's last square, each of which has its own code
@@ -128,7 +128,7 @@ class StagedSums:
     def of(cls, problem: ConvProblem, level: Level, at: int, boxes: Collection[Sequence[int]]) -> StagedSums:
         """`boxes` are the sizes to hold: the four axes, and channels."""
         (*sides, channels), sums = map(max, zip(*boxes, strict=True)), problem.sums
-        strides = (math.prod(sides[axis + 1 :]) * pitch(channels * sums.size) for axis in AXES)
+        strides = contiguous_strides(sides, pitch(channels * sums.size))
         size, rows = staging_bytes(level, sums, sides, channels), RowLengths.of(boxes, problem.results)
         return cls(at, size, Image.of(sums, sums.size, strides), rows)
 

@@ -22,7 +22,7 @@ from ...isa.program import Program
 from ...isa.types import Type
 from ...isa.vector import Vectors
 from ..epilogue import Epilogue, Matrix, Strides
-from ..nest import Axis, Nest, each_part, fork, step, task_record
+from ..nest import Axis, Nest, each_part, fork, step, task_record, with_contiguous_buffer
 from ..partition import partition, scaled
 from ..spec import Shares
 from ..target import CACHE_LINE, Target, ceil_div, round_up
@@ -72,12 +72,9 @@ def _piece_bytes(problem: MatmulProblem, sums: Type) -> int:
 def piece_of(problem: MatmulProblem, sums: Type, depth: int) -> MatmulProblem:
     """The product that makes one piece's partial sums."""
     m, _, n, (a, b, *_), _, packing, batch, zero_point, _ = problem
-    axes, stride = list[Axis](), m * n * sums.size
-    for length, strides in reversed(batch):
-        axes.insert(0, Axis(length, (*strides[:2], stride)))
-        stride *= length
+    axes = with_contiguous_buffer([Axis(length, strides[:2]) for length, strides in batch], m * n * sums.size)
     partial = Strides(sums, n * sums.size, sums.size)
-    return MatmulProblem(m, depth, n, (a, b, partial), None, packing, tuple(axes), zero_point)
+    return MatmulProblem(m, depth, n, (a, b, partial), None, packing, axes, zero_point)
 
 
 def typical_depth(pieces: list[range]) -> int:

@@ -34,7 +34,7 @@ from ..fused.planner import FusedLoop, plan_loop
 from ..fused.sequence import SCRATCH, SequenceKernel, Stage, call_record
 from ..nest import Axis
 from ..spec import Launch
-from ..target import Target
+from ..target import Target, contiguous_strides
 from .problem import PoolProblem
 from .tiles import RADIX, Sweep, Tiling, scratch_bytes, sweeps_of
 
@@ -49,8 +49,7 @@ class _View(NamedTuple):
 
     @classmethod
     def in_scratch(cls, element: Type, offset: int, shape: Sequence[int]) -> _View:
-        strides = [math.prod(shape[axis + 1 :]) * element.size for axis in range(len(shape))]
-        return cls(SCRATCH, element, offset, tuple(strides))
+        return cls(SCRATCH, element, offset, contiguous_strides(shape, element.size))
 
     def moved(self, axis: int, steps: int) -> _View:
         return self._replace(offset=self.offset + steps * self.strides[axis])

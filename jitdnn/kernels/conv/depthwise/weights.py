@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from ....isa.lanewise import LaneUnit
 from ...reorder.boxes import Dimension, copies, plain
 from ...reorder.schedule import transfer
-from ...target import Target, ceil_div
+from ...target import Target, ceil_div, contiguous_strides
 from ..implementation import PackingWork
 from ..problem import Filter
 
@@ -50,7 +50,7 @@ class DepthwisePacking:
     def work(self, w: Filter, target: Target, threads: int) -> PackingWork:
         unit, vector, lane = self.unit, self.unit.level.vector_bytes, self.unit.sum_type.size
         element = unit.weight_type(w.type)
-        taps = [math.prod(self.taps(w.taps)[axis + 1 :]) * vector for axis in range(3)]
+        taps = contiguous_strides(self.taps(w.taps), vector)
         channels = (self.groups * w.outputs, self.vector_bytes(w)), (1, lane)
         rounds = (unit.per_lane, w.tap_count * vector), (1, element.size)
         dimensions = [

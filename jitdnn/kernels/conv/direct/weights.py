@@ -8,7 +8,6 @@ pixel. In a first layer those are too few to fill a step, so the taps of a row o
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 from ....isa.dot import DotUnit, TileUnit
@@ -16,7 +15,7 @@ from ...nest import Axis
 from ...pack import Packing
 from ...reorder.boxes import Dimension, copies, plain
 from ...reorder.schedule import transfer
-from ...target import CACHE_LINE, Target, ceil_div
+from ...target import CACHE_LINE, Target, ceil_div, contiguous_strides
 from ..implementation import PackingWork
 from ..problem import Extent, Filter
 from ..sums import is_long
@@ -82,7 +81,7 @@ class DirectPacking:
         return *w.taps[:2], w.taps[2] // self.joined
 
     def tap_strides(self, w: Filter) -> list[int]:
-        return [math.prod(self.taps(w)[axis + 1 :]) * self.panel.panel_bytes(self.k) for axis in range(3)]
+        return list(contiguous_strides(self.taps(w), self.panel.panel_bytes(self.k)))
 
     def panel_bytes(self, w: Filter) -> int:
         return w.tap_count // self.joined * self.panel.panel_bytes(self.k)
