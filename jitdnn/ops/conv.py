@@ -16,6 +16,7 @@ from ..kernels.conv.blocks import AnyLength
 from ..kernels.conv.implementation import Declined, FilterPacking, Implementation, Notes, Request
 from ..kernels.conv.problem import ConvProblem, Extent, Filter, Image
 from ..kernels.spec import Launch
+from ..kernels.target import ceil_div
 from ..reference import conv as reference
 from ..reference.cast import Array, numpy_type, type_of
 from ..runtime.cache import once
@@ -56,7 +57,7 @@ class FilterPacker(Packer):
     def unpacked(self, packed: Array) -> Array:
         assert hasattr(self.packing, "as_panels")
         w, ((element, group, columns, _), joined, channels) = self.w, self.packing.as_panels(self.w)
-        panels, products = -(-w.outputs // columns), w.tap_count // joined
+        panels, products = ceil_div(w.outputs, columns), w.tap_count // joined
         blocked = packed.view(numpy_type(element)).reshape(w.groups, panels, products, -1, columns, group)
         rows = blocked.transpose(0, 1, 4, 2, 3, 5).reshape(w.groups, panels * columns, products, -1)
         taps = rows[:, : w.outputs, :, : joined * channels].reshape(-1, w.tap_count, channels)

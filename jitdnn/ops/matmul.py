@@ -163,7 +163,7 @@ class MatmulOp(ProductOp):
         for number, cut in enumerate(cuts):  # a packed B has its K compiled in
             kinds.setdefault(len(cut) if problem.packing else typical, {})[number] = cut
         ways = [self._way(pieces.piece_of(problem, sums, k), context, whole.is_mirrored) for k in kinds]
-        results = problem.m * problem.n * math.prod(axis.length for axis in problem.batch)
+        results = problem.m * problem.n * problem.products
         launches = [
             Launch(
                 choice.kernel,
@@ -202,7 +202,7 @@ class MatmulOp(ProductOp):
 
     def _describe(self, way: _Way, level: Level) -> Iterator[str]:
         problem, size, choice, is_mirrored = way
-        times = f"{math.prod(axis.length for axis in problem.batch)} times " if problem.batch else ""
+        times = f"{problem.products} times " if problem.batch else ""
         mirror = ", computed as (b.T @ a.T).T, which suits these strides" if is_mirrored else ""
         yield f"problem: {times}{problem.m}x{problem.k}:{problem.k}x{problem.n}{mirror}"
         yield from planner.describe(problem, choice, *("ba" if is_mirrored else "ab"))

@@ -20,6 +20,7 @@ from ..isa.dot import (
 )
 from ..isa.levels import AMX, AMX_FP16, AVX2_VNNI, AVX512, AVX512_BF16, AVX512_FP16, AVX512_VNNI, Level
 from ..isa.types import BF16, F16, F32, F64, S8, S16, S32, S64, U8, Type
+from ..kernels.target import ceil_div
 from .machine import machine
 
 _LEAST_TILE_SIDE = 4  # of N, and of K in groups: below it, most of a tile register would multiply zeros
@@ -175,10 +176,10 @@ def _level_objections(level: Level, needed: Level) -> list[str]:
 
 def _tiles(unit: Amx, size: Size, others: list[str]) -> Verdict:
     objections = _level_objections(unit.level, AMX) + others
-    groups = -(-size.k // unit.group)
+    groups = ceil_div(size.k, unit.group)
     if min(size.n, groups) < _LEAST_TILE_SIDE:
         objections.append("so small a K or N would leave its tile registers mostly empty")
-    elif size.m * groups * -(-size.n // unit.columns) < _LEAST_TILE_WORK:
+    elif size.m * groups * ceil_div(size.n, unit.columns) < _LEAST_TILE_WORK:
         objections.append("the product is over before its tile registers could be set up")
     return Verdict(unit, objections)
 

@@ -25,7 +25,7 @@ from ..expr.emit import emit
 from ..expr.node import Expr, read, select
 from ..nest import Cursors, Span, at_most, each_part, fork, step
 from ..stage import stage_rows
-from ..target import PAGE
+from ..target import PAGE, ceil_div
 from ..tile import Term, VectorTile, Weights
 from .common import MASK, OUT, Attention, AttentionSpec, AttentionTask, K, Q, V
 
@@ -304,7 +304,7 @@ class ManyQueries(Attention):
     def mix(self, at: Cursors, keys: Mem) -> None:
         asm, vec, width = self.asm, self.vec, self.spec.value_width
         v, source = self.readable(self.spec.v, at[V], keys, width, _suits_the_tile(self.spec.v))
-        target, tiles = self.nest.in_scratch(self.outputs.displacement), -(-width // HEIGHT)
+        target, tiles = self.nest.in_scratch(self.outputs.displacement), ceil_div(width, HEIGHT)
         short, taller = divmod(width, tiles)
         asm.comment("the values")
         for rows, times in ((short + 1, taller), (short, tiles - taller)):

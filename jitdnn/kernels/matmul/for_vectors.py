@@ -23,11 +23,8 @@ _MOST_PLAIN_BLOCKS = 1024  # of K, whose sums are added without compensation
 _FEW_ROWS, _FEW_ROWS_STREAMS, _ONE_TILE_STREAMS, _MOST_STREAMS = 4, 8, 16, 32
 _LONGEST_FETCHED_ROW = PAGE // 2  # bytes. The hardware prefetcher follows longer ones by itself.
 _BYTES_AHEAD = 4096  # of a prefetch along K
-_SLIM_DEPTH, _SLIM_COLUMNS, _SLIM_STRIDE = (
-    2000,
-    128,
-    1024,
-)  # the least K; the most N; bytes between A's columns
+_SLIM_DEPTH, _SLIM_COLUMNS = 2000, 128  # the least K, and the most N
+_SLIM_STRIDE = 1024  # bytes between A's columns, or B's rows
 _PANEL_COLUMNS = 32  # a slim product's B is as good as packed, up to this width
 _LONGEST_SHORT_SUM = 256  # steps; after more, the wait for the result's lines no longer counts
 _DEEPEST, _DEEPEST_TRANSPOSED = 4096, 128  # KC. A shallow block is wide, so A is copied fewer times.
@@ -222,9 +219,9 @@ def _blocking(
         if unpacked and n > nr and problem.m * k * unit.a_type.size > target.l2 // 2:
             most = min(most, target.l2 // 4 // (problem.m * unit.a_type.size))
         kc = even_block(k, most, multiple)
-        return kc, round_up(n, nr) if kc >= k else even_block(
-            n, target.l1 // 2 // problem.m // unit.sum_type.size // unit.fold, nr
-        )
+        if kc >= k:
+            return kc, round_up(n, nr)
+        return kc, even_block(n, target.l1 // 2 // problem.m // unit.sum_type.size // unit.fold, nr)
     if row_tiles > 1 and _streams_b(problem, target, shape):
         return even_block(k, target.l1 // (3 if row_tiles < 4 else 1) // (nr * size), multiple), nr
     budget = int(target.l2 * (_B_SHARE if problem.m >= MANY_ROWS else _FEW_ROWS_B_SHARE))

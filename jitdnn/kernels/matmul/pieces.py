@@ -42,7 +42,7 @@ _VECTORS = 4  # that are added up side by side
 
 def cuts(problem: MatmulProblem, sums: Type, target: Target, room: int) -> list[range]:
     """The pieces of K, if there should be several. All but the last are equally long."""
-    m, k, n, (a, b, *_), _, packing, batch = problem[:7]
+    m, k, n, (a, b, *_), _, packing = problem[:6]
     if k < 2 * _LEAST_DEPTH or (packing and n > packing.panel):
         return []
     if max(m, n) <= _MOST_SIDE:
@@ -54,8 +54,7 @@ def cuts(problem: MatmulProblem, sums: Type, target: Target, room: int) -> list[
     else:
         return []
     least = max(least, _LEAST_DEPTH, _READS_PER_SUM * m * n // (m + n))
-    matrices = math.prod(axis.length for axis in batch)
-    count = min(k // least, _MOST_PIECES // matrices, room // _piece_bytes(problem, sums))
+    count = min(k // least, _MOST_PIECES // problem.products, room // _piece_bytes(problem, sums))
     if count < 2:
         return []
     depth = round_up(ceil_div(k, 1 << count.bit_length() - 1), _GRAIN)  # a power of two of them shares evenly
@@ -65,8 +64,7 @@ def cuts(problem: MatmulProblem, sums: Type, target: Target, room: int) -> list[
 
 def _piece_bytes(problem: MatmulProblem, sums: Type) -> int:
     """Pieces share no cache line."""
-    matrices = math.prod(axis.length for axis in problem.batch)
-    return round_up(matrices * problem.m * problem.n * sums.size, CACHE_LINE)
+    return round_up(problem.products * problem.m * problem.n * sums.size, CACHE_LINE)
 
 
 def piece_of(problem: MatmulProblem, sums: Type, depth: int) -> MatmulProblem:

@@ -90,7 +90,7 @@ def scheduled(nominal: MatmulProblem, rank: int, is_exact: bool, schedule: Matmu
     words = (own_word(buffers, rank, index) for index in count(first))
 
     def number(value: int) -> Number:
-        """In the order of `_variables`."""
+        """`shares` lists their values in the same order."""
         return value if is_exact else next(words)
 
     def stride(value: int, element: Type) -> Number:
@@ -137,10 +137,9 @@ def blocks(problem: MatmulProblem, choice: Choice) -> tuple[int, int]:
     if choice.kernel.n is not None:
         return kc, nc
     depth = even_block(problem.k, kc, math.gcd(kc, for_vectors.depth_multiple(micro.unit, None)))
-    is_cut = choice.kernel.nc is not None
-    return depth, even_block(problem.n, kc * nc // depth, micro.nr) if is_cut else round_up(
-        problem.n, micro.nr
-    )
+    if choice.kernel.nc is None:
+        return depth, round_up(problem.n, micro.nr)
+    return depth, even_block(problem.n, kc * nc // depth, micro.nr)
 
 
 def _interleaved_tiles(problem: MatmulProblem, kernel: MatmulKernel, target: Target) -> int:
@@ -201,7 +200,7 @@ def shares(problem: MatmulProblem, choice: Choice, target: Target, threads: int)
 
     def cost(box: Sequence[int]) -> float:
         rows, columns = box[-2:]
-        passes = -(-columns * nr // nc)
+        passes = ceil_div(columns * nr, nc)
         edges = height * _SHARED_LINE_CYCLES if columns < column_tiles and columns * nr < nc else 0
         products = columns * tile_cycles * (sharing if rows < row_tiles else 1)
         reading_b = columns * b_cycles + starts * (columns < column_tiles)
