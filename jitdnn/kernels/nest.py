@@ -17,7 +17,7 @@ from ..isa.operands import Gpr, Mem, Number, Variable
 from .target import contiguous_strides
 
 Cursors = tuple[Mem, ...]  # a stack slot for each buffer, holding an address inside it
-Strides = Sequence[Number | Mem]
+Distances = Sequence[Number | Mem]  # that each cursor moves
 
 
 class Axis(NamedTuple):
@@ -110,20 +110,20 @@ def product(asm: Assembler, first: Number, second: Number) -> Number | Mem:
     return slot
 
 
-def fork(asm: Assembler, at: Cursors, strides: Strides) -> Cursors:
+def fork(asm: Assembler, at: Cursors, strides: Distances) -> Cursors:
     """Cursors for an inner loop. Those that it does not move are shared with the outer one."""
     return tuple(
         cursor if stride == 0 else asm.slot(cursor) for cursor, stride in zip(at, strides, strict=True)
     )
 
 
-def step(asm: Assembler, at: Sequence[Gpr | Mem], strides: Strides) -> None:
+def step(asm: Assembler, at: Sequence[Gpr | Mem], strides: Distances) -> None:
     for cursor, stride in zip(at, strides, strict=True):
         asm.advance(cursor, stride)
 
 
 @contextmanager
-def repeat(asm: Assembler, at: Cursors, count: Number | Mem, strides: Strides) -> Iterator[Cursors]:
+def repeat(asm: Assembler, at: Cursors, count: Number | Mem, strides: Distances) -> Iterator[Cursors]:
     with asm.scope():
         inner = fork(asm, at, strides)
         with asm.loop(count, inner=False):
@@ -238,7 +238,7 @@ class Span:
         return Span(self._asm, rest)
 
     @contextmanager
-    def blocks(self, at: Cursors, strides: Strides) -> Iterator[Cursors]:
+    def blocks(self, at: Cursors, strides: Distances) -> Iterator[Cursors]:
         """Runs the block of code for each block of the axis. `strides` lead from one to the next."""
         asm = self._asm
         if self._left is None:

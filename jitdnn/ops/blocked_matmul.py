@@ -22,7 +22,7 @@ from .format import Format
 from .layout import ReorderOp
 from .matmul import MatmulOp, MatrixPacker
 from .op import OUT, SHARED, Context, Layout, Lowering, Shape
-from .precision import Precision, Size
+from .precision import Precision, ProductSize
 
 _FEWEST_ROWS = 3  # in a tile as wide as a panel; with fewer, B would be loaded too often
 
@@ -68,7 +68,9 @@ def _narrowest_strip(form: Format, packing: Packing) -> tuple[int, int]:
 def packing_to_read(precision: Precision, level: Level, a: Type, b: Type, form: Format) -> Packing | None:
     """The format's own, if a tile reads that; or one to pack it into; or None for a plain array."""
     *_, k, n = form.shape
-    if (own := as_packing(form, b)) and can_read(precision.unit(level, a, b, Size(k=k, n=n)), own, k, n):
+    if (own := as_packing(form, b)) and can_read(
+        precision.unit(level, a, b, ProductSize(k=k, n=n)), own, k, n
+    ):
         return own
     if level is REFERENCE or form.is_only_padded():
         return None

@@ -23,7 +23,7 @@ from ..runtime.cache import once
 from .geometry import Geometry
 from .op import OUT, Context, Layout, Lowering, Packer, Shape
 from .plan import remembered
-from .precision import Size, sum_type
+from .precision import ProductSize, sum_type
 from .product import ProductOp
 
 _Choice = tuple[Implementation, FilterPacking | None, list[str]]  # with why each earlier one declined
@@ -121,7 +121,7 @@ class ConvolutionOp(ProductOp):
     def _method(self, problem: ConvProblem, out: Layout, context: Context, must_pack: bool = False) -> Method:
         x, w = problem.x, problem.w
         # One group as a matrix product. The image's size is left out, so that the packing does not follow it.
-        dispatch = context.level, x.type, w.type, Size(k=w.inputs * w.tap_count, n=w.outputs)
+        dispatch = context.level, x.type, w.type, ProductSize(k=w.inputs * w.tap_count, n=w.outputs)
         unit, algorithm = remembered(self.precision.unit, *dispatch), self.geometry.algorithm
         plain = image_of(self.geometry, Layout.contiguous(out.type, out.shape), out.shape)
         if plain.channels_are_dense and (nominal := sequences.nominal(problem)):

@@ -23,7 +23,7 @@ from ..runtime.memory import SHARED_BYTES
 from .machine import machine
 from .op import OUT, SHARED, Context, Layout, Lowering, Packer, Shape
 from .plan import remembered
-from .precision import Precision, Size, sum_type
+from .precision import Precision, ProductSize, sum_type
 from .product import ProductOp, Shapes
 
 _FEW_COLUMNS = 4
@@ -47,7 +47,7 @@ class MatrixPacker(Packer):
     ) -> MatrixPacker:
         """The unit for many rows decides. The one for few reads the same packing."""
         batch, _, k, n, _, _ = Shapes.of(shape[-2:][:1], shape)
-        unit = precision.unit(level, a, b, Size(k=k, n=n or 1, sums=sums))
+        unit = precision.unit(level, a, b, ProductSize(k=k, n=n or 1, sums=sums))
         return cls(planner.constant_packing(b, k, n or 1, unit, machine().target(level)), batch, k, n)
 
     @property
@@ -139,7 +139,7 @@ class MatmulOp(ProductOp):
     def _as_a_stack(self, problem: MatmulProblem, names: list[str], context: Context) -> Lowering | None:
         if self.sums or context.sizes_vary or not for_stacks.is_a_stack(problem):
             return None
-        dispatch = context.level, problem.a.type, problem.b.type, Size(*problem[:3])
+        dispatch = context.level, problem.a.type, problem.b.type, ProductSize(*problem[:3])
         unit = remembered(self.precision.unit, *dispatch)
         nominal, is_far = for_stacks.class_of(problem, context.target)
         if not (choice := remembered(for_stacks.choose, nominal, is_far, unit, context.target)):
@@ -215,7 +215,7 @@ class MatmulOp(ProductOp):
 
 class _Way(NamedTuple):
     problem: MatmulProblem
-    size: Size
+    size: ProductSize
     choice: planner.Choice
     is_mirrored: bool
 
@@ -228,12 +228,14 @@ def _choose(
     rank: int,
     is_exact: bool,
     has_three_rows: bool,
-) -> tuple[Size, planner.Choice]:
+) -> tuple[ProductSize, planner.Choice]:
     """Four rows pay for packing B and three do not, though they share a size class."""
     m, k, n, (a, b, *_), *_ = nominal
-    size = Size(3 if has_three_rows else m, k, n, not nominal.packing and b.rows_are_dense and n > 1, sums)
+    size = ProductSize(
+        3 if has_three_rows else m, k, n, not nominal.packing and b.rows_are_dense and n > 1, sums
+    )
     keeps_order = precision.invariant and not (sums or sum_type(a.type, b.type)).integer  # those are exact
     if keeps_order:
-        size = Size(k=k, n=n, sums=sums)
+        size = ProductSize(k=k, n=n, sums=sums)
     unit = precision.unit(level, a.type, b.type, size)
     return size, planner.choose(nominal, rank, is_exact, unit, machine().target(level), keeps_order)

@@ -38,7 +38,7 @@ _FAMILIES = {
 }
 
 
-class Size(NamedTuple):
+class ProductSize(NamedTuple):
     """What the choice needs to know of a product, besides its operands' types."""
 
     m: int = 1 << 20
@@ -77,10 +77,10 @@ class Precision(NamedTuple):
         modes = outer if self._replace(ftz=False) == Precision() else self
         return modes._replace(ftz=self.ftz or outer.ftz)
 
-    def unit(self, level: Level, a: Type, b: Type, size: Size = Size()) -> DotUnit:  # noqa: B008
+    def unit(self, level: Level, a: Type, b: Type, size: ProductSize = ProductSize()) -> DotUnit:  # noqa: B008
         return next(unit for unit, objections in self._verdicts(level, a, b, size) if not objections)
 
-    def passed_over(self, level: Level, a: Type, b: Type, size: Size = Size()) -> Iterator[str]:  # noqa: B008
+    def passed_over(self, level: Level, a: Type, b: Type, size: ProductSize = ProductSize()) -> Iterator[str]:  # noqa: B008
         for unit, objections in self._verdicts(level, a, b, size):
             if not objections:
                 break
@@ -88,7 +88,7 @@ class Precision(NamedTuple):
         if not level.evex:
             yield f"not 512-bit registers: {_level_objections(level, AVX512)[0]}"
 
-    def _verdicts(self, level: Level, a: Type, b: Type, size: Size) -> Iterator[Verdict]:
+    def _verdicts(self, level: Level, a: Type, b: Type, size: ProductSize) -> Iterator[Verdict]:
         """The units that could multiply these types, fastest first. The last always accepts."""
         if size.sums:
             yield from _wide_verdicts(level, a, b, size.sums, size)
@@ -118,7 +118,7 @@ class Precision(NamedTuple):
             yield Verdict(Bf16Dot(level, BF16, BF16, sums), objections + _slow_dot_objections(level))
         yield Verdict(widening_unit(level, b, sums), [])
 
-    def _operand_objections(self, a: Type, b: Type, narrow: Type, size: Size) -> list[str]:
+    def _operand_objections(self, a: Type, b: Type, narrow: Type, size: ProductSize) -> list[str]:
         if F32 in (a, b) and self.fpmath not in (narrow.name, "any"):
             return [
                 f'it would round float32 operands to {narrow.numpy_name}: fpmath="{narrow.name}" permits that'
@@ -126,7 +126,7 @@ class Precision(NamedTuple):
         return _packing_objections(size)
 
 
-def _wide_verdicts(level: Level, a: Type, b: Type, sums: Type, size: Size) -> Iterator[Verdict]:
+def _wide_verdicts(level: Level, a: Type, b: Type, sums: Type, size: ProductSize) -> Iterator[Verdict]:
     if sums is S32 and max(a.size, b.size) == S16.size:
         yield Verdict(WordVnni(level, S16, b, sums), _vnni_objections(level) + _packing_objections(size))
         yield Verdict(WordDot(level, S16, b, sums), _packing_objections(size))
@@ -137,7 +137,7 @@ def _wide_verdicts(level: Level, a: Type, b: Type, sums: Type, size: Size) -> It
     yield Verdict(unit(level, sums, sums, sums), [])
 
 
-def _halves_objections(size: Size) -> list[str]:
+def _halves_objections(size: ProductSize) -> list[str]:
     if machine().core.int32_cost < 2:
         return ["vpmulld is a single operation on this CPU"]
     if size.m < _ROWS_WORTH_SPLITTING or min(size.k, size.n) < _SIDE_WORTH_SPLITTING:
@@ -156,7 +156,7 @@ def _slow_dot_objections(level: Level) -> list[str]:
     return [] if level is AVX512_BF16 else [f'{reason}: isa="avx512_bf16" would use it']
 
 
-def _packing_objections(size: Size) -> list[str]:
+def _packing_objections(size: ProductSize) -> list[str]:
     if size.can_read_b_in_place and size.m < _ROWS_WORTH_PACKING:
         return ["packing b would cost more than the product: jitdnn.Matmul(b=b) packs it once"]
     return []
@@ -174,7 +174,7 @@ def _level_objections(level: Level, needed: Level) -> list[str]:
     return [f'it needs isa="{needed.name}", which runs here']
 
 
-def _tiles(unit: Amx, size: Size, others: list[str]) -> Verdict:
+def _tiles(unit: Amx, size: ProductSize, others: list[str]) -> Verdict:
     objections = _level_objections(unit.level, AMX) + others
     groups = ceil_div(size.k, unit.group)
     if min(size.n, groups) < _LEAST_TILE_SIDE:

@@ -21,7 +21,7 @@ from ..reference.ordered import matmul_in_order
 from ..reference.quantized import decoded
 from . import invariant
 from .op import OUT, Context, Layout, Lowering, Shape
-from .precision import Precision, Size
+from .precision import Precision, ProductSize
 from .product import ProductOp
 
 _REFERENCE_COLUMNS = 1024  # decoded at a time
@@ -80,7 +80,7 @@ class QuantizedOp(ProductOp):
         *sides, result = (Matrix(each.type, *each.strides_as(out.shape)) for each in (*arrays, out))
         epilogue, k = Epilogue(self.epilogue, tuple(sides), result), b.shape[1] * self.form.depth
         permitted = Precision() if a.type is F32 else self.precision  # A has been rounded if it is to be
-        unit = dot_unit(level, permitted, self.form, a.type, Size(m, k, n))
+        unit = dot_unit(level, permitted, self.form, a.type, ProductSize(m, k, n))
         kernel = choose(unit, self.form, m, b.shape[1], n, epilogue, context.target, self.precision.invariant)
         shares, cycles = cut(kernel, m, context.target, context.threads)
 
@@ -105,7 +105,7 @@ class QuantizedOp(ProductOp):
         return Lowering([Launch(kernel, shares, (*self.names(len(inputs)), OUT), cycles)], notes)
 
 
-def dot_unit(level: Level, precision: Precision, form: Form, a: Type, size: Size) -> DotUnit:
+def dot_unit(level: Level, precision: Precision, form: Form, a: Type, size: ProductSize) -> DotUnit:
     """For rows of this type. Floats must then be converted to the unit's `a_type`."""
     if a is S8:
         return byte_unit(level, form, size.m)

@@ -22,7 +22,7 @@ from ..runtime.memory import LARGE_SHARED
 from .fused import FusedOp
 from .matmul import MatmulOp
 from .op import OUT, SHARED, Context, Layout, Lowering
-from .precision import Size
+from .precision import ProductSize
 
 _MOST_LEVELS = 2
 _MOST_WORK = 1 << 48  # multiplications; the list of launches grows with them
@@ -38,7 +38,7 @@ class StrassenOp(MatmulOp):
         if not problem.out.rows_are_dense:
             problem, names[:2] = problem.transposed(), ["b", "a"]
         m, k, n = problem[:3]
-        unit = self.precision.unit(context.level, problem.a.type, problem.b.type, Size(m, k, n))
+        unit = self.precision.unit(context.level, problem.a.type, problem.b.type, ProductSize(m, k, n))
         least = strassen.least_side(context.target)
         levels = min((min(m, k, n) // least).bit_length() - 1, _MOST_LEVELS)
         if objection := _objection(problem, unit, levels, least):

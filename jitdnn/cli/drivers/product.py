@@ -23,7 +23,7 @@ from jitdnn.cli.timing import wait_for_idle_threads
 from jitdnn.isa.levels import REFERENCE
 from jitdnn.isa.types import WIDE_TYPES, Type
 from jitdnn.ops.peak import measure_peak
-from jitdnn.ops.precision import Size
+from jitdnn.ops.precision import ProductSize
 from jitdnn.reference.cast import numpy_type, type_of
 
 _KEEP_INTEGERS = ("add", "relu", "clip")
@@ -136,7 +136,7 @@ def _peak(
     wait_for_idle_threads()
     return measure_peak(
         parse_precision(modes.get("fpmath", "strict"), modes.get("accumulation", "strict")).unit(
-            level, a, b, Size(sums=sums)
+            level, a, b, ProductSize(sums=sums)
         ),
         threads,
     )

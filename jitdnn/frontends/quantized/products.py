@@ -17,7 +17,7 @@ from ...kernels.quantized.form import PANEL
 from ...kernels.quantized.planner import has_panels
 from ...ops.matmul import MatmulOp
 from ...ops.plan import Plan
-from ...ops.precision import Precision, Size
+from ...ops.precision import Precision, ProductSize
 from ...ops.product import Shapes
 from ...ops.quantized import QuantizedOp, dot_unit
 from ...ops.run import Call
@@ -70,7 +70,7 @@ def _activations(rows: Any, q: Quantized, precision: Precision) -> list[Any]:
         len(rows), records * form.groups, form.group
     )
     if precision.fpmath not in ("int8", "any"):
-        size = Size(len(rows), records * form.depth, q.shape[1])
+        size = ProductSize(len(rows), records * form.depth, q.shape[1])
         unit = dot_unit(current().level, precision, form, type_of(rows.dtype), size)
         a = np.ascontiguousarray(a.astype(numpy_type(unit.a_type)), like=a)
         if precision.invariant and form.has_minimums:

@@ -75,7 +75,7 @@ class MatmulKernel(NamedTuple):
         return _Matmul(self).write()
 
 
-Strides = Callable[[int], Sequence[Number]]  # how far some cursors move over so many columns
+Across = Callable[[int], Sequence[Number]]  # how far some cursors move over so many columns
 
 
 class _Matmul:
@@ -146,7 +146,7 @@ class _Matmul:
                     asm.advance(left, nc * -1)
         return asm.finish()
 
-    def _across(self, at: Cursors, strides: Strides, emit: Callable[[Cursors, int | Count], None]) -> None:
+    def _across(self, at: Cursors, strides: Across, emit: Callable[[Cursors, int | Count], None]) -> None:
         """Goes across the block, with `emit(cursors, columns)` at each tile."""
         asm, nr, n, narrowest = self.asm, self.micro.nr, self.spec.n, self.unit.columns
         has_several = n is None or n > nr

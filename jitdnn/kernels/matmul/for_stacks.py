@@ -25,7 +25,7 @@ _PERMUTATION_CYCLES = {32: 0.9, 64: 1.35}  # by a vector's bytes, with its share
 _LEAST_FETCHED = 2048  # bytes. The hardware prefetcher keeps up with smaller matrices.
 
 
-class Choice(NamedTuple):
+class StackChoice(NamedTuple):
     kernel: StackKernel | TinyKernel
     cycles: float  # for each matrix
 
@@ -65,7 +65,7 @@ def _fetched(problem: MatmulProblem) -> Iterator[tuple[int, int]]:
             yield buffer, size
 
 
-def _by_tiles(problem: MatmulProblem, unit: DotUnit, target: Target, is_far: bool) -> Iterator[Choice]:
+def _by_tiles(problem: MatmulProblem, unit: DotUnit, target: Target, is_far: bool) -> Iterator[StackChoice]:
     (m, k, n, (a, b, *_), *_), lanes, level = problem, unit.lanes, unit.level
     if not (b.rows_are_dense and problem.out.rows_are_dense and unit.reads(b.type)):
         return
@@ -83,7 +83,7 @@ def _by_tiles(problem: MatmulProblem, unit: DotUnit, target: Target, is_far: boo
     unroll = ceil_div(k, ceil_div(k * height * vectors, _PRODUCTS_IN_A_PASS))
     halves = ceil_div(n * unit.sum_type.size, 32)  # of 512 bits: two are multiplied in a cycle, or one stored
     kernel = StackKernel(problem, unit, heights, nr, unroll, tuple(_fetched(problem)) if is_far else ())
-    yield Choice(kernel, ((m + tiles) * k / 2 + m) * halves)
+    yield StackChoice(kernel, ((m + tiles) * k / 2 + m) * halves)
 
 
 def _results_are_flat(problem: MatmulProblem) -> bool:
@@ -100,7 +100,7 @@ def _results_are_flat(problem: MatmulProblem) -> bool:
     )
 
 
-def _by_permutations(problem: MatmulProblem, unit: DotUnit) -> Iterator[Choice]:
+def _by_permutations(problem: MatmulProblem, unit: DotUnit) -> Iterator[StackChoice]:
     (m, k, n, (a, b, *_), *_), level = problem, unit.level
     are_compact = b.type is a.type and _is_compact(a, m, k) and _is_compact(b, k, n)
     if not (are_compact and _results_are_flat(problem) and k + WORKING_VECTORS <= level.vector_registers):
@@ -113,11 +113,11 @@ def _by_permutations(problem: MatmulProblem, unit: DotUnit) -> Iterator[Choice]:
         permutations = k * (1 + ceil_div(m, rows))
         if permutations <= _MOST_PERMUTATIONS and picks(problem, level, matrices, rows):
             cycles = permutations * _PERMUTATION_CYCLES[level.vector_bytes] / matrices
-            yield Choice(TinyKernel(problem, level, matrices, rows), cycles)
+            yield StackChoice(TinyKernel(problem, level, matrices, rows), cycles)
             return
 
 
-def choose(problem: MatmulProblem, is_far: bool, unit: DotUnit, target: Target) -> Choice | None:
+def choose(problem: MatmulProblem, is_far: bool, unit: DotUnit, target: Target) -> StackChoice | None:
     """None if the general kernel suits it better."""
     folds = problem.k >= _DEPTH_WORTH_FOLDING * problem.n**2
     if folds or type(unit) is not Fma or problem.a.type is not unit.a_type:
@@ -128,10 +128,10 @@ def choose(problem: MatmulProblem, is_far: bool, unit: DotUnit, target: Target) 
     if not choices:
         return None
     kernel, cycles = min(choices, key=lambda choice: choice.cycles)
-    return Choice(kernel, max(cycles, _bytes(problem) / target.core.l2_bytes))
+    return StackChoice(kernel, max(cycles, _bytes(problem) / target.core.l2_bytes))
 
 
-def shares(problem: MatmulProblem, choice: Choice, threads: int) -> Shares:
+def shares(problem: MatmulProblem, choice: StackChoice, threads: int) -> Shares:
     *outer, last = problem.batch
 
     def task(box: Sequence[range]) -> list[int]:
@@ -142,7 +142,7 @@ def shares(problem: MatmulProblem, choice: Choice, threads: int) -> Shares:
     return [list(map(task, share)) for share in boxes]
 
 
-def describe(choice: Choice) -> Iterator[str]:
+def describe(choice: StackChoice) -> Iterator[str]:
     if isinstance(kernel := choice.kernel, TinyKernel):
         held = (
             f"{kernel.matrices} whole matrices"
