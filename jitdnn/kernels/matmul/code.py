@@ -16,14 +16,14 @@ the result is written once. The tile has all the vector registers; outer loops l
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from enum import IntEnum
 from typing import NamedTuple
 
 from ...isa.access import Count, most
 from ...isa.assembler import Assembler
-from ...isa.operands import Gpr, Mem, Number
+from ...isa.operands import Mem, Number
 from ...isa.program import Program
 from ...isa.types import S32
 from ...isa.vector import Vectors
@@ -36,6 +36,7 @@ from ..reorder.clear import clear
 from ..stage import stage_rows, transposes
 from ..target import CACHE_LINE, ceil_div
 from ..tile import Lookahead, PartialSums, Term, Tile, Weights
+from . import prefetch
 from .schedule import Microkernel
 
 _DEPTH_FOR_A_ROW = 64  # values of K that are multiplied while a row of the updated arrays arrives
@@ -316,15 +317,10 @@ class _Matmul:
         self._across((a_ahead, self.b_ahead, *at[1:]), strides, emit)
 
     def _multiply(self, tile: Tile, source: Mem, cursors: Cursors, columns: int) -> None:
-        asm, micro, a, out = self.asm, self.micro, self.spec.a, self.spec.epilogue.out
-        (a_next, b_next, b, *_, result), per_pass = cursors, micro.unroll * self.unit.depth
-        a_at, b_at, depth, batch, ahead = (
-            asm.gpr(source),
-            asm.gpr(b),
-            self.depth,
-            [Term(0, 0, range(tile.rows))],
-            [],
-        )
+        asm, micro, a, b, out = self.asm, self.micro, self.spec.a, self.spec.b, self.spec.epilogue.out
+        (a_next, b_next, weights, *_, result), per_pass = cursors, micro.unroll * self.unit.depth
+        a_at, b_at, depth = asm.gpr(source), asm.gpr(weights), self.depth
+        batch, ahead = [Term(0, 0, range(tile.rows))], []
         if micro.a_ahead:
             distance, rows = per_pass * a.type.size, [row * a.row_stride for row in range(micro.a_ahead)]
             ahead.append(Lookahead(asm.gpr(a_next), range(0, distance, CACHE_LINE), distance, rows))
@@ -332,9 +328,11 @@ class _Matmul:
             distance = micro.b_ahead * CACHE_LINE
             ahead.append(Lookahead(asm.gpr(b_next), range(0, distance, CACHE_LINE), distance))
         if micro.k_ahead:
-            ahead += self._further_along_k(a_at, b_at, tile.rows, columns)
+            assert isinstance(b, Matrix)
+            ahead += prefetch.further_along_k(asm, micro, a, b, (a_at, b_at), tile.rows, columns)
         if micro.rows_ahead:
-            ahead.append(self._next_rows(b_at, columns))
+            assert isinstance(b, Matrix)
+            ahead.append(prefetch.next_rows(asm, micro, b, b_at, self.b_block, columns))
         if micro.b_streams > 1:
             depth = tile.multiply_in_streams(a_at, b_at, depth, micro.b_streams)
         elif self.epilogue.updates:
@@ -342,7 +340,7 @@ class _Matmul:
             with asm.scope():
                 updated = [asm.slot(cursor) for cursor in cursors[3:-1]]
                 with asm.loop(tile.rows, inner=False):
-                    depth.if_last(lambda: self._fetch_a_row(updated, columns))
+                    depth.if_last(lambda: prefetch.updated_row(asm, self.epilogue.arrays, updated, columns))
                     tile.multiply(a_at, b_at, batch, Span(asm, length), micro.unroll, ahead)
             depth = depth.less(tile.rows * length)
         elif micro.out_ahead:
@@ -354,38 +352,6 @@ class _Matmul:
                 )
             depth = depth.less(tile.rows * per_pass)
         tile.multiply(a_at, b_at, batch, depth, micro.unroll, ahead)
-
-    def _fetch_a_row(self, rows: Sequence[Mem], columns: int) -> None:
-        """Of each array that the tile will add to. All its rows at once would fill the queue of misses."""
-        for cursor, array in zip(rows, self.epilogue.arrays, strict=True):
-            with self.asm.scope():
-                pointer, size = self.asm.gpr(cursor), columns * array.type.size
-                for offset in (*range(0, size, CACHE_LINE), size - 1):
-                    self.asm.prefetcht1(pointer + offset)
-            self.asm.advance(cursor, array.row_stride)
-
-    def _next_rows(self, b_at: Gpr, columns: int) -> Lookahead:
-        """The tiles of a block take equal parts of the next one, in the order of memory."""
-        asm, rows, b = self.asm, self.micro.rows_ahead, self.spec.b
-        assert not isinstance(b, Packing)
-        asm.sub(pointer := asm.gpr(b_at), self.b_block)
-        asm.imul(pointer, pointer, rows)
-        asm.add(pointer, self.b_block)
-        asm.advance(pointer, rows * b.row_stride)
-        distance = self.micro.unroll * columns * b.type.size
-        return Lookahead(pointer, range(0, distance, CACHE_LINE), distance)
-
-    def _further_along_k(self, a_at: Gpr, b_at: Gpr, rows: int, columns: int) -> Iterator[Lookahead]:
-        """For B if it is read in place, and likewise for a transposed A."""
-        asm, micro, a, b = self.asm, self.micro, self.spec.a, self.spec.b
-        assert not isinstance(b, Packing)
-        streams = [(b_at, b.row_stride, columns * b.type.size)]
-        if not (a.rows_are_dense or micro.stages_a):
-            streams.append((a_at, a.column_stride, rows * a.type.size))
-        for start, stride, width in streams:
-            asm.advance(pointer := asm.gpr(start), micro.k_ahead * stride)
-            steps = [index * stride for index in range(0, micro.unroll, ceil_div(CACHE_LINE, width))]
-            yield Lookahead(pointer, range(0, width, CACHE_LINE), micro.unroll * stride, steps)
 
     def _weights(self, columns: int | Count) -> Weights:
         b, unit, packing = self.spec.b, self.unit, self.micro.packing
