@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..._late import collector_paused, late_import
-from ...api.arrays import record_write, view
+from ...api.arrays import record_write
 from ...api.compiled import Compiled
 from ...graph.executor import Executor
 from ...graph.program import Program
@@ -21,20 +21,18 @@ from ...isa.levels import Level
 from ...ops.machine import machine
 from ...ops.op import Context
 from ...ops.precision import Precision
-from ...ops.run import overlap
 from ...reference.cast import Array
 from ...runtime import entry, log, program_entry
 from ...runtime.memory import release_own_arena
-from ...runtime.native import address_of
 from ...runtime.program_entry import ProgramRoute
 from ...runtime.runnable import Snapshot
 from ...runtime.signature_code import MAX_PROGRAM_DEPTH, NUMPY_NUMBERS
 from ..jit import TraceError, jit
+from .arguments import Arguments, with_same_strides
 from .families import MOST_TEMPLATES, Call, Family
-from .nesting import Flattening, Nest, Static
+from .nesting import Nest, Static
 from .second_try import with_stand_ins
-from .trace import Constants, PlainArrayError, Trace, active, is_supported, refuse_matrix
-from .tracer import Flavour
+from .trace import Constants, PlainArrayError, Trace, active
 from .tracing import Argument, Finish, graph_of
 
 if TYPE_CHECKING:
@@ -50,82 +48,6 @@ class Settings(NamedTuple):
     most_threads: int | None
     asked: dict[str, Any]  # the options as they were given, since the level suits only this CPU
     generalises: bool = False  # the function can take a `Size` for any int, also in a shape
-
-
-def _is_run_time(value: object) -> bool:
-    if isinstance(value, np.generic):
-        return not isinstance(value, np.flexible)
-    return isinstance(value, np.ndarray | float) or (
-        hasattr(value, "__dlpack__") and not isinstance(value, type)
-    )
-
-
-class _Arguments:
-    """One call's, taken apart."""
-
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.flattening = flattening = Flattening(_is_run_time, holds_weakly=True)
-        self.structure: Nest = flattening.structure((args, tuple(kwargs), tuple(kwargs.values())))
-        self.given = list(map(view, flattening.leaves))
-        self.arrays = list(map(_readable, self.given))
-        self.described = tuple(map(_described, flattening.leaves, self.arrays))
-
-    @property
-    def are_as_given(self) -> bool:
-        return all(given is array for given, array in zip(self.given, self.arrays, strict=True))
-
-    def with_sharing(self, written: Sequence[int]) -> tuple[Argument, ...]:
-        """Arguments that overlap one that is written are traced as views of one memory."""
-        arrays, groups = self.given, list(range(len(self.given)))
-        for own, other in _neighbours(arrays, {*written}):
-            if groups[other] != groups[own] and overlap(arrays[own], arrays[other]):
-                first, second = sorted((groups[own], groups[other]))
-                groups = [first if each == second else each for each in groups]
-        described = list(self.described)
-        for own, first in enumerate(groups):
-            if own != first:
-                places, rest = divmod(
-                    address_of(arrays[own]) - address_of(arrays[first]), arrays[own].itemsize
-                )
-                if (
-                    rest
-                    or arrays[own].dtype != arrays[first].dtype
-                    or any(arrays[n] is not self.arrays[n] for n in (own, first))
-                ):
-                    raise ValueError(
-                        f"arrays {first} and {own} overlap as different types, and one is written: copy one"
-                    )
-                described[own] = described[own]._replace(shares=(first, places))
-        return tuple(described)
-
-
-def _neighbours(arrays: Sequence[Array], written: Collection[int]) -> Iterator[tuple[int, int]]:
-    """The pairs whose spans of memory cross, and of which one is written."""
-    spans = [[address_of(array) + edge for edge in entry.byte_range(array)] for array in arrays]
-    reaching: list[int] = []
-    for own in sorted(range(len(arrays)), key=spans.__getitem__):
-        reaching = [other for other in reaching if spans[other][1] > spans[own][0]]
-        yield from [(own, other) for other in reaching if own in written or other in written]
-        reaching.append(own)
-
-
-def _readable(array: Array) -> Array:
-    if not is_supported(array.dtype):
-        raise TypeError(f"an argument has type {array.dtype}: cast it to a float, an integer or bool")
-    is_usable = array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
-    return array if is_usable else array.astype(array.dtype.newbyteorder("="))
-
-
-def _described(given: object, array: Array) -> Argument:
-    refuse_matrix(given)
-    flavour = (
-        Flavour.SCALAR
-        if isinstance(given, np.generic)
-        else Flavour.FLOAT
-        if isinstance(given, float)
-        else Flavour.ARRAY
-    )
-    return Argument(array.dtype, array.shape, array.strides, array.flags.writeable, flavour)
 
 
 class _Traced:
@@ -164,7 +86,7 @@ class _Traces:
         args = tuple(entry.snapshot(args, MAX_PROGRAM_DEPTH))
         kwargs = dict(zip(kwargs, entry.snapshot(kwargs.values(), MAX_PROGRAM_DEPTH), strict=True))
         with machine().default_rounding():
-            traced, is_shared = self.traced(arguments := _Arguments(args, kwargs), self._generalises())
+            traced, is_shared = self.traced(arguments := Arguments(args, kwargs), self._generalises())
             executor = traced.executor = traced.executor or Executor(traced.program, len(arguments.arrays))
             try:
                 results = executor.run(arguments.arrays)
@@ -181,7 +103,7 @@ class _Traces:
         """A template gives only native jobs."""
         return self.settings.generalises and self.settings.level in machine().levels and not log.wants("exec")
 
-    def traced(self, arguments: _Arguments, generalises: bool = False) -> tuple[_Traced, bool]:
+    def traced(self, arguments: Arguments, generalises: bool = False) -> tuple[_Traced, bool]:
         """And whether some arguments share their memory."""
         traced = self._for(arguments, arguments.described, generalises)
         written = traced.program.written
@@ -189,13 +111,13 @@ class _Traces:
             return traced, False
         return self._for(arguments, shared, False), True
 
-    def as_if_called(self, arguments: _Arguments, threads: int) -> _Traced:
+    def as_if_called(self, arguments: Arguments, threads: int) -> _Traced:
         """While that was the default number of threads. No argument may be written."""
         with machine().default_rounding():
             return self._for(arguments, arguments.described, self._generalises(), threads)
 
     def _for(
-        self, arguments: _Arguments, described: tuple[Argument, ...], generalises: bool, threads: int = 0
+        self, arguments: Arguments, described: tuple[Argument, ...], generalises: bool, threads: int = 0
     ) -> _Traced:
         context = Context(self.settings.level, self.settings.most_threads or threads or machine().threads)
         known, key = self._known, (arguments.structure, described, context.threads, generalises)
@@ -210,7 +132,7 @@ class _Traces:
         known[traced.key] = traced
         return traced
 
-    def _from_a_family(self, key: Hashable, arguments: _Arguments, context: Context) -> _Traced:
+    def _from_a_family(self, key: Hashable, arguments: Arguments, context: Context) -> _Traced:
         def compiled(
             structure: Nest, described: tuple[Argument, ...], symbols: Symbols
         ) -> tuple[Executor, Finish | None]:
@@ -269,7 +191,7 @@ class _Traces:
         self,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        arguments: _Arguments,
+        arguments: Arguments,
         traced: _Traced,
         results: Sequence[Array],
     ) -> None:
@@ -352,11 +274,11 @@ class Jitted(Compiled):
         return machine().generates(self._traces.settings.level)
 
     def _trace_for(self, arrays: Sequence[Array], threads: int) -> None:
-        self._traces.as_if_called(_Arguments(tuple(arrays), {}), threads)
+        self._traces.as_if_called(Arguments(tuple(arrays), {}), threads)
 
     def _snapshot(self, arrays: Sequence[Array], threads: int) -> Snapshot | None:
         """Of a call that has run, if that was just its jobs on these very arrays."""
-        traced = self._traces.as_if_called(arguments := _Arguments(tuple(arrays), {}), threads)
+        traced = self._traces.as_if_called(arguments := Arguments(tuple(arrays), {}), threads)
         if (
             traced.executor
             and traced.executor.is_native
@@ -371,22 +293,14 @@ class Jitted(Compiled):
             from ...graph.inspection import ProgramPlan
 
         with machine().default_rounding():
-            traced, is_shared = self._traces.traced(arguments := _Arguments(args, kwargs))
+            traced, is_shared = self._traces.traced(arguments := Arguments(args, kwargs))
 
         def inputs() -> list[Array]:
             if is_shared:
                 raise ValueError("a profile needs arguments that do not overlap one that is written")
             written = traced.program.written
             return [
-                _with_same_strides(each) if at in written else each
-                for at, each in enumerate(arguments.arrays)
+                with_same_strides(each) if at in written else each for at, each in enumerate(arguments.arrays)
             ]
 
         return ProgramPlan(self._name, traced.program, inputs)
-
-
-def _with_same_strides(array: Array) -> Array:
-    start, end = entry.byte_range(array)
-    copy: Array = np.ndarray(array.shape, array.dtype, np.empty(end - start, np.uint8), -start, array.strides)
-    copy[...] = array
-    return copy
