@@ -38,16 +38,17 @@ class Entry(NamedTuple):
     places: Mapping[str, tuple[int, int]]
     body: memoryview
     path: str
-    digester: Digester
+    store: Store
 
     def part(self, digest: str) -> memoryview | None:
         """None if it has none such. If that is spoiled, the entry is dropped too."""
         if digest not in self.places:
             return None
         start, end = self.places[digest]
-        if self.digester.of(content := self.body[start:end]) == digest:
+        if self.store.digester.of(content := self.body[start:end]) == digest:
             return content
-        folder.remove(self.path)
+        if not folder.remove(self.path):
+            self.store.spoiled.add(self.path)
         return None
 
 
@@ -65,6 +66,7 @@ class Store:
         self._identity = f"{_digest_of(self._sources)} {machine}"
         self.is_writable, self._modules = True, len(sys.modules)
         self._bytes_left = self._files_left = 0
+        self.spoiled: set[str] = set()  # Windows keeps a file while it is mapped, so these are dropped later
         if _have_changed(self._sources):
             raise OSError("jitdnn's files have changed since it was imported")
 
@@ -78,7 +80,9 @@ class Store:
         return self.digester.of(name.encode() + head).encode()
 
     def read(self, key: str) -> Entry | None:
-        path = self._path(name := self._name(key))
+        self.spoiled = {each for each in list(self.spoiled) if not folder.remove(each)}
+        if (path := self._path(name := self._name(key))) in self.spoiled:
+            return None
         try:
             with folder.opened(path) as stream:
                 is_large = os.fstat(stream.fileno()).st_size > _LARGEST_READ
@@ -94,7 +98,7 @@ class Store:
             os.utime(path)
         record, places = json.loads(bytes(head))
         body = content[_aligned(end, max([end - start for start, end in places.values()], default=0)) :]
-        return Entry(record, places, body, path, self.digester)
+        return Entry(record, places, body, path, self)
 
     def write(self, key: str, record: Any, parts: Mapping[str, bytes | memoryview]) -> None:
         """The record is for JSON. The parts are given by their digests."""

@@ -292,3 +292,12 @@ def test_a_user_with_no_home_has_no_cache(cache, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_again()
     assert folder.location() is None and list(tmp_path.iterdir()) == []
+
+
+def test_a_spoiled_entry_that_is_in_use_is_dropped_later(cache, monkeypatch):
+    own = disk.store()
+    own.write("key", None, {"not its digest": b"content"})
+    with monkeypatch.context() as in_use:
+        in_use.setattr(folder, "remove", lambda path: False)
+        assert own.read("key").part("not its digest") is None and own.read("key") is None
+    assert own.read("another") is None and [each.name for each in cache.iterdir()] == [folder.SECRET]

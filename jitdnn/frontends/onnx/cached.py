@@ -77,7 +77,7 @@ class Shelf:
             return None
         self._digests = [own, *map(str, others)]
         # A model that came from no file has nothing else to fall back on.
-        if not (self._has_copy() and (source.is_file or self._copy_is_whole())):
+        if not ((source.is_file or self._copy_is_whole()) and self._has_copy()):
             return None
         assert self._copy
         inputs, outputs, metadata = self._copy.record
