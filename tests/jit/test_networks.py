@@ -112,7 +112,9 @@ def test_attention_takes_one_product_and_no_copy():
 
 
 @pytest.mark.skipif(not NATIVE, reason="generated code does not run here")
-def test_weights_are_packed_once_and_held_once(monkeypatch):
+def test_weights_are_packed_once_and_held_once(monkeypatch, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
     made, packed, init, pack = weakref.WeakSet(), [], Constant.__init__, jd.ops.run.pack
     monkeypatch.setattr(Constant, "__init__", lambda self, *rest: (made.add(self), init(self, *rest))[1])
     monkeypatch.setattr(jd.ops.run, "pack", lambda *given: packed.append(None) or pack(*given))
@@ -124,12 +126,8 @@ def test_weights_are_packed_once_and_held_once(monkeypatch):
     for length in (9, 10):
         scaled(normal(1, C, 9, length))
     assert len(packed) == 3
-    gc.disable()
-    try:
-        compiled.clear(), scaled.clear()
-        assert not [each for each in made if len(each.layout.shape) > 1]
-    finally:
-        gc.enable()
+    compiled.clear(), scaled.clear()
+    assert not [each for each in made if len(each.layout.shape) > 1]
 
 
 def overwrite(x, y):

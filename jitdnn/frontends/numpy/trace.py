@@ -7,7 +7,7 @@ import sys
 import weakref
 from collections.abc import Hashable
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import FrameType
 from typing import Any
 
@@ -91,18 +91,20 @@ class Constants:
         return table[key][1]
 
 
+def _source(graph: Graph) -> Source | None:
+    """It is no method, since that cycle would keep the constants alive until the collector ran."""
+    if len(graph.nodes) > MOST_NODES:
+        raise refusal(f"more than {MOST_NODES:,} operations", "Put the loop outside the jitted function.")
+    return users_line()
+
+
 class Trace:
     def __init__(self, constants: Constants, precision: Precision, level: Level, has_stand_ins: bool) -> None:
-        self.builder = Builder(Graph(), self._source)
+        self.builder = Builder(graph := Graph(), partial(_source, graph))
         self.precision, self.level, self.has_stand_ins = precision, level, has_stand_ins
         self._constants = constants
         self._copied_here: dict[Hashable, Constant] = {}
         self._views: dict[Constant, View] = {}
-
-    def _source(self) -> Source | None:
-        if len(self.builder.graph.nodes) > MOST_NODES:
-            raise refusal(f"more than {MOST_NODES:,} operations", "Put the loop outside the jitted function.")
-        return users_line()
 
     def view_of(self, values: Constant) -> View:
         if values not in self._views:
