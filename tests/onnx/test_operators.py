@@ -91,6 +91,13 @@ def test_a_loop_with_a_branch_that_reads_the_graphs_around_it():
     assert_alike(model(whole(3, 12), np.int64(0)), (whole(3, 12), np.zeros((0, 12), np.float32)))
 
 
+def test_a_branch_may_use_names_that_come_later_outside_it():
+    g, first, second = Graph(), Graph(), Graph()  # each counts its names from v0
+    x, condition = g.input(whole(3), name="x"), g.input(np.True_, name="condition")
+    ways = first.proto(first.Abs(first.Neg(x))), second.proto(second.Neg(x))
+    g.check(g.Neg(g.If(condition, then_branch=ways[0], else_branch=ways[1])), exact=True)
+
+
 @pytest.mark.parametrize("by_gate", [False, True])
 @pytest.mark.parametrize(
     ("name", "gates", "attributes"),

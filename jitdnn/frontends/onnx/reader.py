@@ -47,11 +47,18 @@ def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
 
 
 def _reads(node: NodeProto) -> Iterator[str]:
+    """From the graph that it is in. A subgraph's own names may come again later in that."""
     yield from node.input
     for attribute in node.attribute:
         if attribute.type == GRAPH:
-            yield from (name for each in attribute.g.node for name in _reads(each))
-            yield from (each.name for each in attribute.g.output)
+            graph = attribute.g
+            own = {name for each in graph.node for name in each.output}
+            own |= {each.name for each in (*graph.input, *graph.initializer)}
+            own |= {each.values.name for each in graph.sparse_initializer}
+            read = [name for each in graph.node for name in _reads(each)] + [
+                each.name for each in graph.output
+            ]
+            yield from (name for name in read if name not in own)
 
 
 def _in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
