@@ -67,6 +67,8 @@ class _Turn(NamedTuple):
 
 
 def _turns(plan: Plan, threads: int) -> list[_Turn]:
+    if threads in plan._turns:
+        return list(plan._turns[threads])
     # A signal's handler, between two parts, might overwrite the shared buffer.
     turns, names, is_sharing = [], (*plan._names, SHARED), False
     for kernel, (_, shares, buffers, cycles) in zip(plan._kernels, plan._launches, strict=True):
@@ -76,6 +78,7 @@ def _turns(plan: Plan, threads: int) -> list[_Turn]:
                 encoded = Encoded(kernel.executable, own, len(buffers))
                 turns.append(_Turn(encoded, pick, cycles / len(shares), not is_sharing))
                 is_sharing |= SHARED in buffers
+    plan._turns[threads] = turns
     return turns
 
 
@@ -104,6 +107,7 @@ class Executor:
         self.sized = Sized(tuple(plans), tuple(places), program.arena_bytes, tuple(shapes))
         self._link(as_now(self.sized) if program.has_sizes else self.sized, self._plans)
 
+    @collector_paused()
     def resized(self, sized: Sized) -> Executor | None:
         """The same program for other sizes. None if they change how an array that varies is packed."""
         other, places = copy.copy(self), list(sized.places)

@@ -102,6 +102,7 @@ class Plan:
         self._cycles = sum([launch.cycles for launch in self._launches])
         self._is_long = self._cycles > LONG_CALL_CYCLES
         self._loaded: Job | None = None
+        self._turns: dict[int, Any] = {}  # its launches as programs link them, by the number of threads
         if log.wants("dispatch"):
             log.write("dispatch", self.explain())
 
