@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -23,6 +24,7 @@ from .op import OUT, SHARED, Context, Layout, Lowering, Op
 _T = TypeVar("_T")
 
 LONG_CALL_CYCLES = 50_000  # below this, handing the GIL over costs more than holding it
+_LARGEST_RESULT = 1 << 40  # bytes; a plan lists its tasks, so it grows with the result
 
 
 def _found_or_generated(spec: KernelSpec) -> tuple[str, bytes, str]:
@@ -175,6 +177,10 @@ def plan_for(op: Op, inputs: tuple[Layout, ...], out: Layout, context: Context) 
             lowering = Lowering((), _why_reference)
         elif 0 in out.shape:
             lowering = Lowering((), lambda: ["the result is empty"])
+        elif _bytes_written(out) > _LARGEST_RESULT:
+            raise ValueError(
+                f"a result of shape {out.shape} is past the limit of {_LARGEST_RESULT >> 40} TiB"
+            )
         else:
             lowering = op.lower(inputs, out, context)
             if op.flushes:
@@ -183,6 +189,11 @@ def plan_for(op: Op, inputs: tuple[Layout, ...], out: Layout, context: Context) 
         return Plan(context.level, lowering, (*op.names(len(inputs)), OUT))
 
     return make() if context.level is REFERENCE else plans.get((op, inputs, out, context), make)
+
+
+def _bytes_written(out: Layout) -> int:
+    """A loop's result does not move along the axes that it reduces."""
+    return out.type.size * math.prod([length for length, stride in zip(*out[1:], strict=True) if stride])
 
 
 def _why_reference() -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,7 +23,6 @@ from .plan import Plan, kernels, plan_for
 
 Recorder = Callable[[Job, Sequence[Array], Sequence[bool], bool], None]
 
-_LARGEST_RESULT = 1 << 40  # bytes; a plan lists its tasks, so it grows with the result
 _OVERLAP_EFFORT = 100_000  # candidate solutions that numpy may try, before overlap is assumed
 
 
@@ -224,8 +222,6 @@ class Call(NamedTuple):
     def _plan(
         self, layouts: tuple[Layout, ...], element: Type, shape: Shape, out: Array | None, is_in_place: bool
     ) -> Plan:
-        if math.prod(shape) * element.size > _LARGEST_RESULT and self.level is not REFERENCE:
-            raise ValueError(f"a result of shape {shape} is past the limit of {_LARGEST_RESULT >> 40} TiB")
         # A new array's pages are cleared through the cache, and an input's are read through it.
         context = Context(self.level, self.threads, self._constants(), out is not None and not is_in_place)
         return plan_for(

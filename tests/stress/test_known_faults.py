@@ -20,12 +20,11 @@ def test_a_quantised_product_reads_a_with_any_strides(mode, rows, width_isa):
 
 def test_an_op_that_assumes_strides_gets_copies():
     def function(keys):
-        places = Tracer.new(builder().call(TopOp(3), stored(keys.T.copy())), np.dtype(np.int64))
-        return np.stack([places, places + 0], -1), places.T.copy()
+        places = Tracer.new(builder().call(TopOp(3), stored(keys.copy().T.copy())), np.dtype(np.int64))
+        return np.stack([places, keys.T[:, :3]], -1)
 
     keys = np.random.default_rng(0).permutation(40).reshape(8, 5)
-    for ours, theirs in zip(*(jd.jit(function, isa=isa)(keys) for isa in (None, "reference")), strict=True):
-        assert np.array_equal(ours, theirs)
+    assert np.array_equal(jd.jit(function)(keys)[..., 0], np.argsort(-keys.T)[:, :3])
 
 
 @pytest.mark.parametrize(
