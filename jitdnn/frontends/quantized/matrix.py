@@ -71,7 +71,7 @@ class Quantized(Encoded):
             raise TypeError(f"codes must be integers, not {given.dtype}")
         if given.ndim != 2:
             raise ValueError(f"codes must have shape (K, N), not {given.shape}")
-        if given.size and not 0 <= given.min() <= given.max() < 2**bits:
+        if given.size and not 0 <= int(given.min()) <= int(given.max()) < 2**bits:
             raise ValueError(f"codes of {bits} bits must be from 0 to {2**bits - 1}")
         (k, n), bits = given.shape, int(bits)
         shape = ceil_div(k, group := min(int(group), k or 1)), n
