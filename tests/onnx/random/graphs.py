@@ -112,7 +112,13 @@ class RandomModel:
         is_doubted = refusal and "kernel is larger" not in str(refusal) and len([*self._answers(feed)]) == 2
         if is_doubted or (refusal and not self.calls):
             raise refusal
-        for number, answers in enumerate(() if refusal else self._answers(feed)):
+        # ONNX Runtime can crash on an array that a new size has left empty.
+        is_emptied = not refusal and any(
+            x.size > y.size == 0 for x, y in zip(self.outputs, results, strict=True)
+        )
+        for number, answers in enumerate(
+            () if refusal or (is_emptied and self.calls) else self._answers(feed)
+        ):
             for output, got, wanted in zip(self.outputs, results, answers, strict=True):
                 is_exact = output.is_exact and abs(wanted.astype(float)).max(initial=0) < 2**20
                 fault = _difference(got, wanted, 0 if is_exact else self.tolerance)

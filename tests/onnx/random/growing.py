@@ -89,9 +89,9 @@ class Growing(Graph):
         except Exception:  # the reference's errors are of any type
             self.nodes.pop()
             raise Unsuitable from None
-        # It gives these the axes of opset 13, and adds those ones' zero points before it rounds.
-        is_flattening = operator.endswith(("Softmax", "Hardmax")) and self.opset < 13
-        self.suits_the_reference &= not (is_flattening or operator.startswith("QLinear"))
+        # It has these wrong: old axes, old batch norms as if in training, and a zero point before rounding.
+        is_old = operator.endswith(("Softmax", "Hardmax", "BatchNormalization")) and self.opset < 14
+        self.suits_the_reference &= not (is_old or operator.startswith("QLinear"))
         is_exact = not rounds and all(each.is_exact for each in given if each)
         made = [
             Tensor(name, each, is_exact and each.dtype != np.float16)

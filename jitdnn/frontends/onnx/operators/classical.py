@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -109,7 +110,9 @@ def zip_map(
 ) -> Value:
     def as_maps(scores: Tensor) -> Any:
         labels: Sequence[object] = classlabels_int64s or classlabels_strings
-        return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(scores).tolist()]
+        if scores.shape[-1:] != (len(labels),):
+            raise ValueError(f"ZipMap has {len(labels)} labels for scores of shape {scores.shape}")
+        return list(map(dict, map(zip, itertools.repeat(labels), np.atleast_2d(scores).tolist())))
 
     return network.between(1, as_maps, x)[0]
 
