@@ -39,8 +39,8 @@ def location() -> str | None:
     return os.path.abspath(os.path.expanduser(given)) if given else None
 
 
-def require_private(path: str, status: os.stat_result) -> None:
-    if not system.is_private(path, status):
+def require_private(path: str, descriptor: int | None = None) -> None:
+    if not system.is_private(path if descriptor is None else descriptor):
         raise PermissionError(f"another user owns {path}, or can write to it")
 
 
@@ -48,9 +48,9 @@ def opened(path: str) -> BinaryIO:
     """For reading. What was opened is checked, so it does no harm if others can move the folder."""
     descriptor = os.open(path, os.O_RDONLY | _FLAGS)
     try:
-        if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise OSError(f"{path} is not a plain file")
-        require_private(path, status)
+        require_private(path, descriptor)
     except OSError:
         os.close(descriptor)
         raise

@@ -18,8 +18,9 @@ def memory_limit() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def is_private(path: str, status: os.stat_result) -> bool:
-    """Whether a file or folder is this user's, and nobody else can write to it."""
+def is_private(file: str | int) -> bool:
+    """Whether a path or an open file is this user's, and nobody else can write to it."""
+    status = os.stat(file)
     return sys.platform != "win32" and status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 

@@ -60,7 +60,7 @@ class Store:
     def __init__(self, path: str, machine: str) -> None:
         """Raises OSError if that folder cannot serve."""
         os.makedirs(path, 0o700, exist_ok=True)
-        folder.require_private(path, os.stat(path))
+        folder.require_private(path)
         self._folder, self._sources = path, _sources()
         self.digester = Digester(_secret(os.path.join(path, folder.SECRET)))
         self._identity = f"{_digest_of(self._sources)} {machine}"

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import math
 import mmap
-import os
 import struct
 import sys
 import weakref
@@ -19,17 +18,19 @@ from ..isa import unwind
 from ..isa.assembler import Assembler
 from ..isa.convention import WINDOWS
 from ..isa.operands import Mem
+from . import access_lists
 from .native import address_of, ffi, function_at
 
 NAME, CONVENTION = "Windows", WINDOWS
 GET_THREAD_LOCAL, SET_THREAD_LOCAL = "FlsGetValue", "FlsSetValue"  # unlike Tls, these have a destructor
 
-_LIBRARIES = ("kernel32", "api-ms-win-core-synch-l1-2-0", "ucrtbase")
-_THIS_PROCESS, _THIS_THREAD, _INFINITE = -1, -2, 0xFFFF_FFFF
+_LIBRARIES = ("kernel32", "api-ms-win-core-synch-l1-2-0", "ucrtbase", "advapi32")
+_THIS_PROCESS, _THIS_THREAD, _THIS_TOKEN, _INFINITE = -1, -2, -4, 0xFFFF_FFFF
 _COMMIT_AND_RESERVE, _RELEASE, _RESET, _READ_WRITE, _EXECUTE_READ = 0x3000, 0x8000, 0x80000, 0x04, 0x20
 _JOB_LIMITS, _PROCESS_MEMORY, _JOB_MEMORY = 9, 0x100, 0x200
 _JOB_CPU_RATE, _HARD_CAP, _MIN_AND_MAX = 15, 0x04, 0x10
 _RELATION_CACHE, _UNIFIED, _DATA = 2, 0, 2
+_TOKEN_USER, _OWNER_AND_LIST = 1, 0x5
 _TILE_STATE = 0x60000  # as in XCR0
 
 _Argument = int | npt.NDArray[np.generic]  # an array stands for its address
@@ -118,9 +119,34 @@ def _job(topic: int, layout: str) -> tuple[int, ...]:
     return struct.unpack(layout, record.tobytes())
 
 
-def is_private(path: str, status: os.stat_result) -> bool:
-    """Windows keeps other users out of a user's profile."""
-    return os.path.normcase(os.path.realpath(path)).startswith(os.path.normcase(os.path.expanduser("~\\")))
+# Files
+
+
+def is_private(file: str | int) -> bool:
+    if isinstance(file, int):
+        function, handle = "GetKernelObjectSecurity", _call("_get_osfhandle", file, returns="intptr_t")
+        descriptor = _sized_answer(function, handle, _OWNER_AND_LIST)
+    else:
+        name = np.frombuffer(f"{file}\0".encode("utf-16-le", "surrogatepass"), np.uint16)
+        descriptor = _sized_answer("GetFileSecurityW", name, _OWNER_AND_LIST)
+    return bool(descriptor) and access_lists.is_only_writer(descriptor.tobytes(), _user())
+
+
+def _sized_answer(name: str, *arguments: _Argument) -> memoryview:
+    """Of a function whose last arguments are a buffer, its size, and the size needed. Empty if it fails."""
+    size = np.zeros(1, np.uint32)
+    _call(name, *arguments, 0, 0, size)
+    answer = np.zeros(size[0], np.uint8)
+    return answer.data if _call(name, *arguments, answer, answer.nbytes, size) else memoryview(b"")
+
+
+@cache
+def _user() -> bytes:
+    """This process's SID. The answer starts with a pointer to it, and holds it further on."""
+    if not (answer := _sized_answer("GetTokenInformation", _THIS_TOKEN, _TOKEN_USER)):
+        return b""
+    place = int.from_bytes(answer[:8], "little") - address_of(np.asarray(answer))
+    return access_lists.identifier_at(answer.tobytes(), place)
 
 
 # Threads

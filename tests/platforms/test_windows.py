@@ -14,10 +14,11 @@ import pytest
 
 import jitdnn as jd
 from jitdnn.ops import run
-from jitdnn.runtime import windows
+from jitdnn.runtime import access_lists, windows
 from jitdnn.runtime.memory import Executable, own_scratch
 from jitdnn.runtime.native import address_of
 from jitdnn.runtime.pool import pool
+from jitdnn.runtime.store import Store
 from jitdnn.runtime.windows import _call
 from tests.isa import running
 from tests.matmul.products import ones
@@ -242,3 +243,49 @@ def test_external_data_on_another_drive_is_refused_without_a_look(tmp_path, monk
     with pytest.raises(ValueError, match="outside the model's folder"):
         jd.load(path)()
     assert resolved and "Q:" not in resolved
+
+
+def descriptor_of(text):
+    """From Windows' own notation. Gives its address, and a copy."""
+    answer = np.zeros(2, np.int64)
+    function = "ConvertStringSecurityDescriptorToSecurityDescriptorA"
+    assert _call(function, np.frombuffer(f"{text}\0".encode(), np.uint8), 1, answer[:1], answer[1:])
+    return int(answer[0]), ctypes.string_at(*answer.tolist())
+
+
+USER, OTHER = "S-1-5-21-1-2-3-1001", "S-1-5-21-1-2-3-1002"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_private"),
+    [
+        (f"O:{USER}D:(A;OICIID;FA;;;SY)(A;OICIID;FA;;;BA)(A;OICIID;FA;;;{USER})", True),  # in a profile
+        (f"O:{USER}D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)(A;OICI;FA;;;S-1-3-4)", True),  # as Python makes it
+        ("O:BAD:(A;;FA;;;BA)(A;OICIIO;GA;;;CO)(A;;FR;;;WD)", True),
+        (f"O:{USER}D:(D;;FA;;;{OTHER})(A;;FA;;;{USER})", True),
+        (f"O:{OTHER}D:(A;;FA;;;{USER})", False),
+        (f"O:{USER}", False),
+        (f"D:(A;;FA;;;{USER})", False),
+        (f"O:{USER}D:(A;;FA;;;BA)(A;;0x1301bf;;;AU)", False),  # a folder at the top of a drive
+        (f"O:{USER}D:(A;;FA;;;{USER})(A;OIIO;GW;;;BU)", False),
+        *((f"O:{USER}D:(A;;{right};;;{OTHER})", False) for right in ("0x2", "0x4", "0x40", "SD", "WD", "WO")),
+    ],
+)
+def test_which_access_lists_are_private(text, is_private):
+    user = access_lists.identifier_at(owned := descriptor_of(f"O:{USER}")[1], owned[4])
+    assert access_lists.is_only_writer(descriptor_of(text)[1], user) == is_private
+
+
+def test_a_folder_or_an_entry_that_everyone_can_write_is_not_used(tmp_path):
+    def share(path):
+        name = np.frombuffer(f"{path}\0".encode("utf-16-le"), np.uint16)
+        assert _call("SetFileSecurityW", name, 4, descriptor_of("D:(A;;FA;;;WD)")[0])
+
+    store = Store(str(place := tmp_path / "caché 缓存"), "machine")
+    store.write("key", "record", {})
+    assert store.read("key").record == "record"
+    share(store._path(store._name("key")))
+    assert store.read("key") is None
+    share(place)
+    with pytest.raises(PermissionError, match="another user"):
+        Store(str(place), "machine")

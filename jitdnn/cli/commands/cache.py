@@ -45,7 +45,7 @@ def _state(path: str | None) -> str:
     if not os.path.exists(path):
         return "on"
     try:
-        folder.require_private(path, os.stat(path))
+        folder.require_private(path)
     except PermissionError as error:
         return f"not used: {error}"
     return "on" if os.access(path, os.W_OK) else "read-only"
