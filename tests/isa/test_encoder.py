@@ -192,7 +192,8 @@ def for_peachpy(form: Form, operand: Operand) -> object:
 
 def peachpy_encodings(samples: list[Sample]) -> list[list[str]]:
     probe = [SYSTEM_PYTHON, "-I", "-c", "import peachpy.x86_64"]
-    found = os.path.exists(SYSTEM_PYTHON) and subprocess.run(probe, capture_output=True).returncode == 0
+    found = os.name == "posix" and os.path.exists(SYSTEM_PYTHON)
+    found = found and subprocess.run(probe, capture_output=True).returncode == 0
     require(found, "python3-peachpy")
     request = [
         (form.mnemonic, [for_peachpy(form, operand) for operand in operands], mask and mask.name, zero)

@@ -11,7 +11,7 @@ import jitdnn as jd
 from jitdnn.graph import executor, program
 from tests.jit.checking import check, normal, whole
 from tests.stress.test_endurance import PRELUDE
-from tests.tools import run_python
+from tests.tools import linux_only, run_python
 
 pytestmark = pytest.mark.skipif(not jd.cpu().isas, reason="generated code does not run here")
 
@@ -91,6 +91,7 @@ def test_ctrl_c_stops_a_call_that_would_take_minutes(work):
     run_python("import threading", PRELUDE, snippet)
 
 
+@linux_only
 def test_a_large_arena_is_given_back():
     snippet = """
         compiled, before = jd.jit(lambda x: jd.softmax(x[:, None] * x).sum()), status("VmRSS")

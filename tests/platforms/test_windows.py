@@ -15,7 +15,7 @@ import pytest
 import jitdnn as jd
 from jitdnn.ops import run
 from jitdnn.runtime import access_lists, windows
-from jitdnn.runtime.memory import Executable, own_scratch
+from jitdnn.runtime.memory import ARENA_AT, ARENA_BYTES, Executable, own_scratch, release_own_arena
 from jitdnn.runtime.native import address_of
 from jitdnn.runtime.pool import pool
 from jitdnn.runtime.store import Store
@@ -168,6 +168,18 @@ def test_a_finished_thread_gives_back_its_scratch():
     while region(seen[0])[0] != _FREE and time.monotonic() < deadline:
         time.sleep(0.01)
     assert (seen[1], region(seen[0])[0]) == (_COMMITTED, _FREE)
+
+
+def test_a_released_arena_leaves_the_working_set():
+    def working_set():
+        counters = np.zeros(9, np.int64)
+        assert _call("K32GetProcessMemoryInfo", -1, counters, counters.nbytes)
+        return counters[2]
+
+    ctypes.memset(own_scratch() + ARENA_AT, 1, ARENA_BYTES)
+    held = working_set()
+    release_own_arena()
+    assert held - working_set() > ARENA_BYTES // 2
 
 
 def test_a_worker_sleeps_and_is_woken():
