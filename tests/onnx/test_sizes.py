@@ -81,6 +81,12 @@ def test_the_rest_of_a_sum_in_pieces_is_not_written_out():
         assert max(len(each.step.reads) for each in traced.program.steps) < 8
 
 
+def test_a_result_that_is_a_size_and_happens_to_be_zero():
+    g = Graph()
+    model = jd.load(g.model(g.Sub(g.Size(g.input(normal(1), ["length"])), 2)))
+    assert [model(normal(length)) for length in (5, 2, 9, 2)] == [3, 0, 7, 0]
+
+
 def test_a_length_that_depends_on_data(work):
     """As a voice's does on the durations that it predicts."""
     g = Graph()

@@ -70,7 +70,10 @@ class _Layouts:
 
     def _keep(self, node: Node) -> None:
         self._graph.nodes.append(node)
-        source = node.operands[0] if node.is_copy else None
+        # Positions have no memory, so only a loop may read them.
+        source = (
+            node.operands[0] if node.is_copy and node.operands[0].node.kind is not Kind.POSITION else None
+        )
         if source and source.rows_are_dense and self._overwritten.isdisjoint((node, source.node)):
             self._moved[node] = source
 
