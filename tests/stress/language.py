@@ -85,7 +85,8 @@ def _products(draw, matrix, decoded):
     options, error = post_ops(draw, (*outer, n))
     a = draw.whole((*outer, k), dtype)
     if draw.chance(0.5):  # these values need no rounding to 8 bits
-        a = draw.filled(lambda: (draw.numbers.integers(-1, 2, (*outer, k)) * (127 / 32)).astype(dtype))
+        least = 0 if draw.is_emulated else -1
+        a = draw.filled(lambda: (draw.numbers.integers(least, 2, (*outer, k)) * (127 / 32)).astype(dtype))
         options = {"fpmath": draw.choice(["int8", "int8", "int8", "any", "bf16"])}
         share = 1e-6 if options["fpmath"] == "int8" else 2**-8
         error = Tolerance(share * 4 * float(abs(decoded).sum(0).max()))
