@@ -43,6 +43,7 @@ def test_what_has_broken_other_runtimes(isa):
         (7, "Upsample", [f32(1, 2)], {"scales": [2.0]}, f32(1, 1, 2, 2)),
         (13, "Div", [np.int32([-7, 7]), np.int32([2, -2])], {}, np.int32([-3, -3])),
         (13, "ReduceMean", [np.int32([-1, -2])], {}, np.int32([-1])),
+        (18, "ReduceMean", [f32()], {}, f32(0)),
         (18, "ReduceMax", [f32()], {}, f32(-np.inf)),
         (13, "MatMul", [np.zeros((1, 0), "f"), np.zeros((0, 2), "f")], {}, f32([0, 0])),
         (13, "Gemm", [f32([2]), f32([3]), f32(np.nan)], {"beta": 0.0}, f32([6])),

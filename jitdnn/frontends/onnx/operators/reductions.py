@@ -56,7 +56,7 @@ def _reduction(reduce: Callable[..., Tensor]) -> Function:
 for _name, _reduce in dict[str, Callable[..., Tensor]](
     Sum=lambda x, **options: x.sum(dtype=x.dtype, **options),
     Prod=lambda x, **options: x.prod(dtype=x.dtype, **options),
-    Mean=np.mean,
+    Mean=lambda x, **options: (x.mean if x.size else x.sum)(**options),  # of nothing, ONNX Runtime's is 0
     Max=partial(_extreme, True),
     Min=partial(_extreme, False),
     L1=lambda x, **options: abs(x).sum(**options),
