@@ -5,9 +5,10 @@ import pytest
 
 import jitdnn as jd
 from jitdnn.isa.assembler import Assembler
-from jitdnn.isa.levels import BASELINE
-from jitdnn.isa.operands import rax
-from jitdnn.runtime.memory import Executable, aligned_zeros
+from jitdnn.isa.levels import AVX2, BASELINE
+from jitdnn.isa.operands import r10, rax
+from jitdnn.runtime.host import system
+from jitdnn.runtime.memory import Executable, aligned_zeros, install_forever
 from jitdnn.runtime.native import address_of, function_at
 from tests.levels import NATIVE
 
@@ -57,9 +58,11 @@ def _raises_subnormal_flags(plan, x):
     asm.mov(rax, flags)
     code, out, scratch = Executable("flags", asm.finish().code), np.empty_like(x), aligned_zeros(1 << 20)
     buffers, task = np.int64([address_of(x), address_of(out)]), np.int64(plan._launches[0].shares[0][0])
-    return bool(
-        function_at(code.address, 3)(*map(address_of, (buffers, task, scratch))) & DENORMAL_OR_UNDERFLOW
-    )
+    stub = Assembler(AVX2, "stub", system.CONVENTION)
+    stub.mov(r10, code.address)
+    stub.call_kernel(r10, *stub.arguments[:3])
+    call = function_at(install_forever(stub.finish()), 3)
+    return bool(call(*map(address_of, (buffers, task, scratch))) & DENORMAL_OR_UNDERFLOW)
 
 
 def _written_out(x):
