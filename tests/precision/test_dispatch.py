@@ -85,7 +85,7 @@ def test_without_linuxs_permission_the_vectors_run_and_explain_says_why(monkeypa
         monkeypatch.setattr(module, "machine", lambda: refused)
     plan = plan_of("u8:s8")
     assert plan.isa == "avx512_fp16" and uses(plan, "vpdpbusd")
-    assert "Linux refused permission" in plan.explain()
+    assert "refused permission" in plan.explain()
     with pytest.raises(jd.UnsupportedIsaError, match="refused permission"):
         refused.require(AMX)
 

@@ -93,7 +93,7 @@ def test_a_folder_from_another_cpu_is_no_use(cache, tmp_path, monkeypatch, other
             )
         assert_runs(content)
         assert is_cached(assert_runs(content))
-    shutil.copytree(tmp_path / "theirs", cache)
+    shutil.copytree(tmp_path / "theirs", cache, copy_function=shutil.copyfile)
     restart()
     before = len(list(cache.iterdir()))
     assert not is_cached(assert_runs(content))
@@ -101,7 +101,12 @@ def test_a_folder_from_another_cpu_is_no_use(cache, tmp_path, monkeypatch, other
 
 
 def test_the_key_covers_the_source_and_a_change_while_running_stops_all_writes(cache, tmp_path):
-    shutil.copytree(CHECKOUT / "jitdnn", tmp_path / "jitdnn", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        CHECKOUT / "jitdnn",
+        tmp_path / "jitdnn",
+        ignore=shutil.ignore_patterns("__pycache__"),
+        copy_function=shutil.copyfile,
+    )
     program = f"""
         import os, pathlib, sys, time
         sys.path.insert(0, {str(tmp_path)!r})
