@@ -38,7 +38,9 @@ def publish(suite: Suite, counts: list[int], docs: Path) -> None:
             fresh_process(threads, suite.variables) as process,
             progress(suite.problems, f"{suite.name}, {report.threads_label(threads)}") as problems,
         ):
-            results[threads] = [process.submit(measure, problem, suite.races).result() for problem in problems]
+            results[threads] = [
+                process.submit(measure, problem, suite.races).result() for problem in problems
+            ]
     if suite.has_chart:
         report.publish(docs, suite, report.section(suite, results))
         draw(suite, results, docs / report.chart_name(suite))

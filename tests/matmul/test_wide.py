@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -38,7 +37,7 @@ def test_every_level_stays_inside_its_arrays(isa, rng, dtype):
 
 @on_levels("avx2_vnni", "avx512_vnni")
 def test_int32_in_halves_carries_between_them(isa, monkeypatch, fresh_plans, rng):
-    monkeypatch.setattr(machine(), "processor", replace(machine().processor, name="Intel"))
+    monkeypatch.setattr(machine(), "core", machine().core._replace(int32_cost=2))
     edges = np.int32([0x7FFF, 0x8000, 0xFFFF, 0x7FFF8000, 0x7FFFFFFF, -1, -0x8000, -0x80000000])
     a, b = guarded(rng.choice(edges, (13, 35))), guarded(rng.choice(edges, (35, 21)))
     dense = jd.Matmul(b=b, isa=isa)
