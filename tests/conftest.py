@@ -20,7 +20,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import jitdnn as jd
-from jitdnn.graph.executor import Executor
+from jitdnn.graph import executor
 from jitdnn.isa.levels import LEVELS, level_named
 from jitdnn.kernels.target import Target
 from jitdnn.ops import run
@@ -97,7 +97,7 @@ def make_runnable(guest, monkeypatch):
             monkeypatch.setattr(here, "obstacles", others)
             monkeypatch.setattr(here, "levels", [other for other in LEVELS if other not in others])
             monkeypatch.setattr(run, "launch", launch_anywhere)
-            monkeypatch.setattr(Executor, "is_native", False)
+            monkeypatch.setattr(executor, "_runs_as_jobs", lambda _: False)
             monkeypatch.setattr(entry.Routes, "add", lambda *_: None)  # a route would run on the host
         return name
 

@@ -181,7 +181,7 @@ def plan(primitive: Callable[..., Any], /, *operands: object, **options: object)
         bind, operands, options = _binders[primitive], tuple(arguments.arguments.values()), {}
     else:
         raise TypeError(
-            f"plan takes a jitdnn function, a prepared primitive, a jitted function or a model, not {primitive!r}"
+            f"plan takes a jitdnn function, prepared primitive, jitted function or model, not {primitive!r}"
         )
     with machine().default_rounding():
         made = bind(*operands, **options).plan()

@@ -82,12 +82,17 @@ def _turns(plan: Plan, threads: int) -> list[_Turn]:
     return turns
 
 
+def _runs_as_jobs(program: Program) -> bool:
+    return program.context.level is not REFERENCE and not log.wants("exec")
+
+
 class Executor:
     """Making one packs the program's weights, so its level must run here."""
 
     def __init__(self, program: Program, inputs: int) -> None:
         machine().require(program.context.level)
         self.program, self._inputs, steps = program, inputs, program.steps
+        self.is_native = _runs_as_jobs(program)
         weights = [(node.detail, packer) for node, packer in program.packed.values()]
         with collector_paused(), packing_meanwhile(weights if self.is_native else (), *program.context[:2]):
             for each in steps:
@@ -166,10 +171,6 @@ class Executor:
             places.append(tuple(words))
         parts, _ = self._parts(sized._replace(places=tuple(places)), plans)
         return Snapshot.of(self.runnable, parts, [values for _, values in constants.values()])
-
-    @property
-    def is_native(self) -> bool:
-        return self.program.context.level is not REFERENCE and not log.wants("exec")
 
     def _values(self, node: Node, packer: Packer | None) -> Array:
         weights: Constant = node.detail

@@ -13,17 +13,19 @@ from ..ops.fused import FusedOp
 from ..ops.op import OUT, Context, Layout, Op, Packer
 from ..ops.plan import Plan, plan_for
 from ..ops.run import PackOp
+from ..runtime.host import system
 from .nodes import Graph, Kind, Node
 from .passes.arena import plan_arena
 from .passes.constants import is_known
 from .pipeline import steps_of
-from .sizes import Symbols, as_now, is_symbolic
+from .sizes import Symbols, as_now, is_symbolic, now
 from .steps import Step
 from .views import View
 
 # Python answers Ctrl-C between native calls, so a longer program is cut into parts of about this length.
 PART_CYCLES = 300_000_000
 _MOST_SHARES = 4096
+_SURELY_FITS = 1 << 30  # bytes, under which the system is not asked
 
 
 class Problem(NamedTuple):
@@ -49,6 +51,13 @@ class Planned(NamedTuple):
     @property
     def views(self) -> tuple[View, ...]:
         return self.step.reads + self.step.writes
+
+
+def _require_room(node: Node) -> None:
+    """Planning takes time in proportion to an array, so one that could never be made is refused first."""
+    size = now(node.size) * node.type.size
+    if size > _SURELY_FITS and size > (limit := system.memory_limit()):
+        raise MemoryError(f"cannot allocate {size >> 20:,} MiB for {node.shape}: there are {limit >> 20:,}")
 
 
 def _is_a_whole_constant(view: View) -> bool:
@@ -118,6 +127,7 @@ class Program:
             yield Planned(step, None, None)
             return
         problem, reads = self._problem(step), list(step.reads)
+        _require_room(step.writes[-1].node)
         if (plan := self._plans.get(problem)) is None:
             plan = self._plans[problem] = (as_now(problem) if self.has_sizes else problem).plan()
         for name, packer in plan._packers.items():

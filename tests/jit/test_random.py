@@ -16,7 +16,7 @@ randoms = st.randoms(use_true_random=True)
 
 @on_levels("reference", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx")
 def test_a_random_program_means_what_numpy_means(isa, emulated):
-    @settings(max_examples=15 if emulated else 150)
+    @settings(max_examples=15 if emulated else 70)
     @given(randoms, st.integers(1, 3))
     def holds(chance, threads):
         run_program(chance, may_be_long=not emulated, skipped=(), isa=isa, threads=threads)

@@ -173,7 +173,7 @@ def huge(*shape):
     [
         (lambda: jd.plan(jd.matmul, huge(2**30, 2**30), huge(2**30, 2**30)), "limit of 1 TiB"),
         (lambda: jd.plan(jd.conv, huge(1, 16, 2**18, 2**18), huge(16, 16, 5, 5)), "limit of 1 TiB"),
-        (lambda: jd.jit(lambda x: (x @ x).sum())(huge(2**30, 2**30)), "limit of 1 TiB"),
+        (lambda: jd.jit(lambda x: (x @ x).sum())(huge(2**30, 2**30)), "cannot allocate"),
         (lambda: jd.matmul(huge(2**30, 1), huge(1, 2**30)), "allocate"),
         (lambda: jd.Matmul(b=huge(2**30, 2**30)), "cannot map|allocate"),
         (lambda: jd.conv(huge(1, 1, 4), huge(1, 1, 3), padding=2**31), "2147483647"),
