@@ -61,7 +61,7 @@ def test_an_overlapping_out_is_planned_as_it_runs():
 
 
 def test_only_primitives_are_planned():
-    with pytest.raises(TypeError, match="plan takes a primitive"):
+    with pytest.raises(TypeError, match="jitdnn function"):
         jd.plan(np.matmul, ones(2), ones(2))
 
 
