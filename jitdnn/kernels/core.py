@@ -26,6 +26,11 @@ class Core(NamedTuple):
     sharing_cost: float  # of reading weights that other cores hold too, and which so keep dropping out of L2
     sources: str  # of each figure above, as a key of `_SOURCES`
 
+    @property
+    def has_slow_l3(self) -> bool:
+        """Whether a tile of a few rows would wait for weights that come from there, as on a Xeon."""
+        return self.l3_bytes < self.multiply_bytes / 8
+
     def figures(self) -> Iterator[tuple[str, float, str]]:
         """Each with its name and its source."""
         for name, source in zip(self._fields[1:-1], self.sources, strict=True):

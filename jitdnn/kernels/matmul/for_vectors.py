@@ -194,7 +194,8 @@ def _streams_b(problem: MatmulProblem, target: Target, shape: _Candidate) -> boo
     So little of them is ever waited for, though a network's other layers have pushed them out of L2.
     """
     is_large = problem.k * problem.n * shape.unit.b_type.size > target.l1
-    if why_staged(problem, shape.unit):  # again for each piece, which only a B from far off makes up for
+    # A is staged again for each piece. That, or a fast L3, leaves only a large B and few rows to gain.
+    if why_staged(problem, shape.unit) or not target.core.has_slow_l3:
         is_large = problem.k * problem.n * shape.unit.b_type.size > target.l2 and problem.m < MANY_ROWS
     return bool(problem.packing) and shape.in_place and is_large and problem.m <= RESIDENT_ROWS
 

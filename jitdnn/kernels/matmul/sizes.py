@@ -35,6 +35,7 @@ def nominal_rows(problem: MatmulProblem, target: Target) -> int:
     is_far, row_bytes = m * problem.n * problem.out.type.size > target.l2, problem.k * problem.a.type.size
     if (
         problem.packing
+        and target.core.has_slow_l3
         and m * row_bytes <= _RESIDENT_SHARE * target.l2
         and (row_bytes > _SHORT_ROW or not is_far)
     ):

@@ -17,7 +17,9 @@ import itertools
 import math
 import struct
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from ....isa.assembler import Assembler
@@ -25,7 +27,7 @@ from ....isa.lanewise import Permutations
 from ....isa.operands import Gpr, Mem, Vec
 from ....isa.program import Program
 from ....isa.types import S8
-from ...nest import repeat
+from ...nest import fork, repeat, step
 from ...summation import MOST_PLAIN_TERMS
 from ...target import ceil_div
 from ..patches import POINTER, PatchLayout, PatchLoops, TilePosition
@@ -34,6 +36,8 @@ from ..sums import RunningTotals, is_long
 from .weights import DepthwisePacking
 
 _MOST_CONSTANT_BYTES = 8 << 10  # of tables. A filter that needs more has products enough to hide writing them
+
+_Tile = list[list[Vec]]  # sums, by row and column
 
 
 class _Channel(NamedTuple):
@@ -55,6 +59,7 @@ class DepthwiseKernel:
     layout: PatchLayout
     packing: DepthwisePacking
     chunk: tuple[int, ...]  # taps in depth, height and width
+    together: int = 1  # vectors of channels that are taken from each pixel in turn
 
     def generate(self) -> Program:
         packing, unit, (_, height, width) = self.packing, self.packing.unit, self.layout.tile
@@ -77,6 +82,9 @@ class _DepthwiseWriter:
         self.table_bytes = len(self.rows) * len(self.columns) * POINTER
         self.tables = loops.nest.scratch + kernel.layout.scratch
         self.channel_step = packing.groups * packing.inputs * loops.x.type.size
+        self.vector_bytes = (
+            math.prod(packing.taps([axis.taps for axis in axes])) * self.vec.bytes
+        )  # of a round
         self.permutations = None
         if max(packing.rounds, packing.outputs) > 1:
             groups = [min(lane // packing.outputs, packing.groups - 1) for lane in range(self.vec.lanes)]
@@ -139,23 +147,38 @@ class _DepthwiseWriter:
         asm.comment("multiply and finish, a vector of channels at a time")
         weights, first = asm.gpr(first_weights), asm.slot(origin)
 
-        def vector(at: TilePosition, count: int) -> None:
-            inputs = count // packing.outputs * packing.inputs
-            loops.finish(
-                lambda: self._sums(tables, _Channel(origin, first), weights, inputs),
-                loops.layout.tile[1],
-                count,
-                at,
-            )
+        width, together = packing.groups * packing.outputs, self.kernel.together
 
-        loops.each_output_vector(place, packing.groups * packing.outputs, origin, self.channel_step, vector)
+        def vectors(at: TilePosition, count: int) -> None:
+            counts = [min(width, count - done) for done in range(0, count, width)]
+            inputs = [each // packing.outputs * packing.inputs for each in counts]
+            compute = partial(self._sums, tables, _Channel(origin, first), weights, inputs)
+            if together == 1:
+                loops.finish(lambda: compute()[0], loops.layout.tile[1], count, at)
+                return
+            with asm.scope():
+                across = [width * image.channel_stride for image in loops.results]
+                at = at._replace(results=fork(asm, at.results, across))
+                for tile, each in zip(compute(), counts, strict=True):
+                    loops.finish(partial(self._moved, tile), loops.layout.tile[1], each, at)
+                    step(asm, at.results, across)
+                asm.advance(weights, (together - 1) * self.vector_bytes)
 
-    def _sums(self, tables: Mem, channel: _Channel, weights: Gpr, inputs: int) -> list[list[Vec]]:
-        """Leaves `weights` at those of the next vector."""
+        loops.each_output_vector(place, together * width, origin, together * self.channel_step, vectors)
+
+    def _moved(self, tile: _Tile) -> _Tile:
+        """Into registers of the current scope."""
+        moved = [[self.vec.new(total) for total in row] for row in tile]
+        self.asm.release(*itertools.chain(*tile))
+        return moved
+
+    def _sums(self, tables: Mem, channel: _Channel, weights: Gpr, inputs: list[int]) -> list[_Tile]:
+        """For vectors with so many inputs. Leaves `weights` at those of the second."""
         asm, vec, (_, height, width) = self.asm, self.vec, self.kernel.layout.tile
         start = self._correction(weights)
-        sums = [[vec.new(start or 0) for _ in range(width)] for _ in range(height)]
+        tiles = [[[vec.new(start or 0) for _ in range(width)] for _ in range(height)] for _ in inputs]
         asm.release(*filter(None, [start]))
+        sums = tiles[0]  # a sum that is long enough to drift has no other vector beside it
         with asm.scope():
             taps, totals = math.prod(self.kernel.packing.taps(self.kernel.chunk)), None
             if is_long(vec.type, self.kernel.packing.rounds * math.prod(self.chunks) * taps):
@@ -165,7 +188,7 @@ class _DepthwiseWriter:
                 order = vec.new(next_order + 0) if next_order else None
                 table = asm.gpr(tables)
                 with asm.loop(math.prod(self.chunks)):
-                    self._add_chunk(sums, table, channel, weights, inputs, order)
+                    self._add_chunk(tiles, table, channel, weights, inputs, order)
                     asm.add(table, self.table_bytes)
                     asm.add(weights, taps * vec.bytes)
                     if totals:
@@ -179,7 +202,7 @@ class _DepthwiseWriter:
                     asm.add(next_order, vec.bytes)
             if totals:
                 totals.add(sums)
-        return sums
+        return tiles
 
     def _correction(self, weights: Gpr) -> Vec | None:
         """Joined pixels keep their zero point, so the sums start from minus its product with the weights."""
@@ -190,7 +213,7 @@ class _DepthwiseWriter:
         total = vec.new(0)
         with asm.scope():
             zeros, at = vec.new(asm.constant(bytes([zero_point]) * vec.bytes)), asm.gpr(weights)
-            with asm.loop(math.prod(packing.taps([axis.taps for axis in self.kernel.layout.axes]))):
+            with asm.loop(self.vector_bytes // vec.bytes):
                 asm.vpdpbusd(total, zeros, at + 0)
                 asm.add(at, vec.bytes)
             vec.sub(total, vec.new(0), total)
@@ -198,45 +221,52 @@ class _DepthwiseWriter:
 
     def _add_chunk(
         self,
-        sums: list[list[Vec]],
+        tiles: list[_Tile],
         table: Gpr,
         channel: _Channel,
         weights: Gpr,
-        inputs: int,
+        inputs: list[int],
         order: Vec | None,
     ) -> None:
         asm, vec, loops, kernel = self.asm, self.vec, self.loops, self.kernel
-        unit, pixel = kernel.packing.unit, asm.gpr()
-        run, columns = None, kernel.chunk[2]
-        held: dict[int, Vec] = {}
+        unit, pixel, run = kernel.packing.unit, asm.gpr(), None
+        held: dict[int, Vec] = {}  # by their offsets
         uses: Counter[int] = Counter()
         patch = itertools.product(self.rows.values(), self.columns.items())
-        ahead = loops.inputs_ahead(channel.at, channel.first)
+        ahead, pass_step = loops.inputs_ahead(channel.at, channel.first), kernel.together * self.channel_step
         for index, (row, (offset, column)) in enumerate(patch):
             asm.mov(pixel, table + index * POINTER)
-            if unit.joined > 1:
-                value = unit.shift_in(vec, run, pixel + channel.at, loops.x.type, inputs)
-                run = value if offset < max(self.columns) else None
-            else:
-                value = unit.load(vec, pixel + channel.at, loops.x.type, inputs, kernel.layout.zero_point)
-            if self.permutations and order:
-                self.permutations.apply(value, order)
-            if ahead and self._is_new(row):
-                loops.prefetch_input(pixel + ahead, max(self.columns) - offset, self.channel_step)
-            for y, i in row:
-                for x, j in column:
-                    across, later = (j, 0) if unit.joined == 1 else divmod(columns - 1 - j, unit.joined)
-                    if later:  # this pixel is multiplied when the last of its run has come
-                        continue
-                    tap = i * ceil_div(columns, unit.joined) + across
-                    if tap not in held:
-                        held[tap] = vec.new(weights + tap * vec.bytes)
-                    unit.accumulate(vec, sums[y][x], value, held[tap])
-                    uses[tap] += 1
-                    if uses[tap] == len(sums) * len(sums[0]):
-                        asm.release(held.pop(tap))
-            if not run:
-                asm.release(value)
+            for vector, (sums, count) in enumerate(zip(tiles, inputs, strict=True)):
+                source = pixel + channel.at + vector * self.channel_step
+                if unit.joined > 1:
+                    value = unit.shift_in(vec, run, source, loops.x.type, count)
+                    run = value if offset < max(self.columns) else None
+                else:
+                    value = unit.load(vec, source, loops.x.type, count, kernel.layout.zero_point)
+                if self.permutations and order:
+                    self.permutations.apply(value, order)
+                if ahead and self._is_new(row):
+                    later = pixel + ahead + vector * self.channel_step
+                    loops.prefetch_input(later, max(self.columns) - offset, pass_step)
+                for y, x, tap in self._products(row, column):
+                    if (at := vector * self.vector_bytes + tap * vec.bytes) not in held:
+                        held[at] = vec.new(weights + at)
+                    unit.accumulate(vec, sums[y][x], value, held[at])
+                    uses[at] += 1
+                    if uses[at] == len(sums) * len(sums[0]):
+                        asm.release(held.pop(at))
+                if not run:
+                    asm.release(value)
+
+    def _products(
+        self, row: list[tuple[int, int]], column: list[tuple[int, int]]
+    ) -> Iterator[tuple[int, int, int]]:
+        """The outputs that a pixel adds to, each with the number of its weights' vector."""
+        joined, columns = self.kernel.packing.unit.joined, self.kernel.chunk[2]
+        for (y, i), (x, j) in itertools.product(row, column):
+            across, later = (j, 0) if joined == 1 else divmod(columns - 1 - j, joined)
+            if not later:  # or else it is multiplied when the last pixel of its run has come
+                yield y, x, i * ceil_div(columns, joined) + across
 
     def _is_new(self, row: list[tuple[int, int]]) -> bool:
         """Whether a row is read by one of the last taps, and so by no tile above this one."""

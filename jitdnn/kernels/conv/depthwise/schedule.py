@@ -40,6 +40,7 @@ class _DepthwiseShape(NamedTuple):
     cycles: float  # for one tile and one vector of channels
     tile: Triple
     chunk: Triple
+    together: int = 1
 
 
 def _stages_x(problem: ConvProblem) -> bool:
@@ -101,6 +102,11 @@ def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> 
     is_far = is_far_off(problem, target) and not _stages_x(problem)
     most = _MOST_FETCHING_OUTPUTS if _waits_for_memory(problem, target) else registers + 1 - _SPARE_REGISTERS
     operation, load, store = target.cycles(operations=1), target.cycles(loads=1), target.cycles(stores=1)
+    # Several vectors of each pixel in turn spread the misses over more sets.
+    is_plain = not (permutes or is_joined) and problem.w.tap_count <= _LARGEST_CHUNK and across.stride > 1
+    crowding = (
+        3 if is_plain and problem.x.strides[2] % PAGE == 0 else 1
+    )  # one set bounds the misses under way
     for rows, columns in chunks:
         count, weights = problem.w.tap_count // (rows * columns), ceil_div(columns, unit.joined)
         for height in _even_sizes(down.outputs, _TALLEST_TILE):
@@ -124,10 +130,13 @@ def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> 
                 stores = outputs * (whole * _STORES + (1 - whole) * _RAGGED_STORES) * store
                 pointing = ((1 - inner) * count * patch * _POINTER_CYCLES + TILE_CYCLES) / vectors
                 cycles = packing.rounds * count * chunk + stores + pointing + TILE_CYCLES
-                cycles += target.cycles(
+                evicted = target.cycles(
                     l2_bytes=1.5 * _evictions(problem, target, height, width) * CACHE_LINE
                 )
-                yield _DepthwiseShape(cycles, (1, height, width), (1, rows, columns))
+                for together in (1, 2, 4) if evicted and is_plain else (1,):
+                    if together == 1 or together * (outputs + alive) + _SPARE_REGISTERS <= registers:
+                        shape = (1, height, width), (1, rows, columns)
+                        yield _DepthwiseShape(cycles + crowding * evicted / together, *shape, together)
 
 
 def _staged_bytes(problem: ConvProblem, packing: DepthwisePacking, pixels: Sequence[int]) -> int:
@@ -242,7 +251,12 @@ def _accept(request: Request) -> DepthwisePacking | Declined:
 
 
 def _kernel(cutter: _DepthwiseCutter, blocks: Sequence[ConvBlock]) -> tuple[DepthwiseKernel, Notes]:
-    problem, target, packing, (_, tile, chunk) = cutter.problem, cutter.target, cutter.packing, cutter.shape
+    problem, target, packing, (_, tile, chunk, together) = (
+        cutter.problem,
+        cutter.target,
+        cutter.packing,
+        cutter.shape,
+    )
     layout = PatchLayout.of(problem, target, tile, blocks, _stages_x(problem))
 
     def notes() -> Iterator[str]:
@@ -251,7 +265,7 @@ def _kernel(cutter: _DepthwiseCutter, blocks: Sequence[ConvBlock]) -> tuple[Dept
         yield f"tile: {tile[1]}x{tile[2]} pixels of {packing.groups} groups, by {chunk[1]}x{chunk[2]} taps"
         yield from layout.notes()
 
-    return DepthwiseKernel(layout, packing, chunk), notes
+    return DepthwiseKernel(layout, packing, chunk, together), notes
 
 
 def _lower(request: Request, packing: DepthwisePacking, threads: int) -> tuple[Launch, Notes]:
