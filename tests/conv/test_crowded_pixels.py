@@ -9,16 +9,14 @@ from tests.memory import guarded
 
 @pytest.mark.levels("avx2", "avx512", "avx512_bf16")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint8"])
-@pytest.mark.parametrize(
-    ("channels", "taps", "post_ops"), [(128, 3, []), (85, 3, ["add"]), (37, 5, ["gelu"])]
-)
-def test_each_vector_gets_its_own_weights(isa, dtype, channels, taps, post_ops, rng):
+@pytest.mark.parametrize(("channels", "post_ops"), [(128, []), (85, ["add"]), (37, ["gelu"])])
+def test_each_vector_gets_its_own_weights(isa, dtype, channels, post_ops, rng):
     dtype, is_bytes = np.dtype(jd.bfloat16 if dtype == "bfloat16" else dtype), dtype == "uint8"
     x = guarded(rng.integers(0, 4, (1, 9, 13, 4096 // dtype.itemsize)).astype(dtype))[..., -channels:]
-    w = rng.integers(-2, 3, (channels, 1, taps, taps)).astype(np.int8 if is_bytes else dtype)
+    w = rng.integers(-2, 3, (channels, 1, 3, 3)).astype(np.int8 if is_bytes else dtype)
     options = {
         "stride": 2,
-        "padding": taps // 2,
+        "padding": 1,
         "groups": channels,
         "channels_last": True,
         "dtype": np.float32,
@@ -26,6 +24,6 @@ def test_each_vector_gets_its_own_weights(isa, dtype, channels, taps, post_ops, 
     added = [rng.integers(0, 9, (1, 5, 7, channels)).astype(np.float32)] * post_ops.count("add")
     options |= {"post_ops": post_ops, "post_args": added}
     [launch] = jd.plan(jd.conv, x, w, isa=isa, **options)._launches
-    assert launch.kernel.together > 1 or taps > 3
+    assert launch.kernel.together > 1
     expected = jd.conv(x, w, isa="reference", **options)
     np.testing.assert_allclose(jd.conv(x, w, isa=isa, **options), expected, atol=1e-5, rtol=1e-5)

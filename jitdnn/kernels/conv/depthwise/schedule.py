@@ -103,7 +103,8 @@ def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> 
     most = _MOST_FETCHING_OUTPUTS if _waits_for_memory(problem, target) else registers + 1 - _SPARE_REGISTERS
     operation, load, store = target.cycles(operations=1), target.cycles(loads=1), target.cycles(stores=1)
     # Several vectors of each pixel in turn spread the misses over more sets.
-    is_plain = not (permutes or is_joined) and problem.w.tap_count <= _LARGEST_CHUNK and across.stride > 1
+    is_light = 1 < across.taps < 2 * across.stride and problem.w.tap_count <= _LARGEST_CHUNK
+    is_plain = is_light and not permutes
     crowding = (
         3 if is_plain and problem.x.strides[2] % PAGE == 0 else 1
     )  # one set bounds the misses under way
