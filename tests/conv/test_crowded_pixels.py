@@ -27,3 +27,10 @@ def test_each_vector_gets_its_own_weights(isa, dtype, channels, post_ops, rng):
     assert launch.kernel.together > 1
     expected = jd.conv(x, w, isa="reference", **options)
     np.testing.assert_allclose(jd.conv(x, w, isa=isa, **options), expected, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.levels("avx512")
+def test_tiles_that_fill_the_registers_are_finished(isa):
+    x, w = np.ones((1, 14, 10, 256), np.float32), np.ones((256, 1, 1, 3), np.float32)
+    options = {"stride": (1, 3), "padding": 2, "groups": 256, "channels_last": True}
+    assert np.array_equal(jd.conv(x, w, isa=isa, **options), jd.conv(x, w, isa="reference", **options))

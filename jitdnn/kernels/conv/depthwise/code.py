@@ -167,10 +167,14 @@ class _DepthwiseWriter:
         loops.each_output_vector(place, together * width, origin, together * self.channel_step, vectors)
 
     def _moved(self, tile: _Tile) -> _Tile:
-        """Into registers of the current scope."""
-        moved = [[self.vec.new(total) for total in row] for row in tile]
-        self.asm.release(*itertools.chain(*tile))
-        return moved
+        """Into registers of the current scope, one at a time, since few are spare."""
+
+        def moved(total: Vec) -> Vec:
+            copy = self.vec.new(total)
+            self.asm.release(total)
+            return copy
+
+        return [list(map(moved, row)) for row in tile]
 
     def _sums(self, tables: Mem, channel: _Channel, weights: Gpr, inputs: list[int]) -> list[_Tile]:
         """For vectors with so many inputs. Leaves `weights` at those of the second."""
