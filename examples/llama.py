@@ -96,7 +96,10 @@ class Llama:
 
         def layer(name: str) -> jd.Matmul:
             weights = file.load(name, lambda floats: jd.Matmul(b=floats))
-            return jd.Matmul(b=weights, fpmath=fpmath) if isinstance(weights, jd.Quantized) else weights
+            own = (
+                "strict" if name.endswith("attn_v") else fpmath
+            )  # few weights, whose errors stay in the cache
+            return jd.Matmul(b=weights, fpmath=own) if isinstance(weights, jd.Quantized) else weights
 
         self.embeddings = file.load("token_embd", lambda floats: floats)
         is_tied = "output" not in file.tensors

@@ -22,13 +22,14 @@ from ..target import CACHE_LINE, ceil_div
 from .form import PANEL, Form
 
 _NIBBLES = 0x0F0F_0F0F
-_PREFETCH_BYTES = 2048
+_TO_L1, _TO_L2 = ("prefetcht0", 2048), ("prefetcht1", 1024)  # with the bytes that they go ahead
 
 
 class Decoder:
-    def __init__(self, vec: Vectors, form: Form, panel_bytes: int, centre: int | None) -> None:
+    def __init__(self, vec: Vectors, form: Form, panel_bytes: int, centre: int | None, to_l2: bool) -> None:
         """A level is its code less `centre`, which is 0 or 128; or if that is None, less its zero point."""
         self._asm, self._vec, self._ints = vec.asm, vec, vec.of(S32)
+        self._fetch, self._ahead = _TO_L2 if to_l2 else _TO_L1
         self._form, self._planes, self._panel_bytes, self._centre = form, form.planes, panel_bytes, centre
 
     @contextmanager
@@ -65,7 +66,7 @@ class Decoder:
         reach = ceil_div(low_bytes * self._form.record_bytes, low.rows * low.pitch)
         for column in columns:
             for line in range(0, reach if column % PANEL == 0 else 0, CACHE_LINE):
-                self._asm.prefetcht0(self._at("low", self._low, column) + (_PREFETCH_BYTES + line))
+                self._asm.emit(self._fetch, self._at("low", self._low, column) + (self._ahead + line))
 
     def _at(self, name: str, pointer: Gpr, column: int, row: int = 0) -> Mem:
         (panel, lane), plane = divmod(column, PANEL), self._planes[name]

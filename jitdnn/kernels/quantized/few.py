@@ -12,6 +12,7 @@ A tile of R x V has its parts and its totals in 2 R V registers.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ...isa.access import Count
 from ...isa.dot.codes import CodeDot
@@ -24,8 +25,17 @@ from .product import QuantizedKernel, QuantizedTask, scale_row
 
 Sums = Sequence[list[Vec]]  # by row, and by vector
 
+MANY_STREAMS = 4
 
+
+@dataclass(frozen=True)
 class InRegisters(QuantizedKernel):
+    streams: int  # that the core's prefetcher serves best
+
+    @property
+    def leaves_l1_to_hardware(self) -> bool:
+        return self.streams < MANY_STREAMS
+
     def write(self, vec: Vectors, nest: Nest, decoder: Decoder) -> None:
         asm, matrices, tile_width = vec.asm, self.epilogue.matrices, self.vectors * vec.lanes
         down = [*self.row_strides, 0, *(matrix.row_stride for matrix in matrices)]

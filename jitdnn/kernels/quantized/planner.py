@@ -14,7 +14,7 @@ from ..epilogue import Epilogue
 from ..partition import partition, scaled
 from ..spec import Shares
 from ..target import Target, ceil_div, even_block
-from .few import InRegisters
+from .few import MANY_STREAMS, InRegisters
 from .form import PANEL, Form
 from .many import ByPanels
 from .product import QuantizedKernel
@@ -50,10 +50,12 @@ def choose(
     invariant: bool,
 ) -> QuantizedKernel:
     vectors = 4 if unit.level.evex and not isinstance(unit, TileUnit) else 2
-    if m == 1:  # several panels at once are several streams, which memory serves faster than one
-        return InRegisters(unit, form, records, n, (1,), vectors, epilogue)
+    streams = target.core.streams
+    if m == 1:  # several panels at once are several streams, which most cores fetch faster than one
+        vectors = vectors if streams >= MANY_STREAMS else ceil_div(PANEL, unit.lanes)
+        return InRegisters(unit, form, records, n, (1,), vectors, epilogue, streams)
     if not has_panels(form, m):
-        return InRegisters(unit, form, records, n, (4, 2, 1), vectors // 2, epilogue)
+        return InRegisters(unit, form, records, n, (4, 2, 1), vectors // 2, epilogue, streams)
     tallest = unit.max_rows(vectors)
     heights = (tallest, unit.rows, 4, 1) if isinstance(unit, TileUnit) else (tallest, 2, 1)
     record_bytes = form.depth // unit.group * vectors * unit.level.vector_bytes

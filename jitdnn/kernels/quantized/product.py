@@ -47,6 +47,11 @@ class QuantizedKernel(ABC):
         return self.unit.a_type is S8
 
     @property
+    def leaves_l1_to_hardware(self) -> bool:
+        """Whether its prefetches stop at L2."""
+        return False
+
+    @property
     def width(self) -> int:
         """Of a column of tiles, which is whole panels."""
         return max(self.vectors * self.unit.lanes, PANEL)
@@ -66,7 +71,7 @@ class QuantizedKernel(ABC):
         asm = Assembler(level, f"quantized_{level.name}_{self.unit.name}_{self.form.bits}bit_{tile}")
         vec, centre = Vectors(asm, F32), 128 * (self.unit.b_type is S8) if self.is_int8 else None
         nest = Nest(asm, 4 + len(self.epilogue.matrices), 0)
-        self.write(vec, nest, Decoder(vec, self.form, self.panel_bytes, centre))
+        self.write(vec, nest, Decoder(vec, self.form, self.panel_bytes, centre, self.leaves_l1_to_hardware))
         return asm.finish()
 
     @abstractmethod
