@@ -96,9 +96,8 @@ class Llama:
 
         def layer(name: str) -> jd.Matmul:
             weights = file.load(name, lambda floats: jd.Matmul(b=floats))
-            own = (
-                "strict" if name.endswith("attn_v") else fpmath
-            )  # few weights, whose errors stay in the cache
+            # Rounding's errors would stay in the cache.
+            own = "strict" if name.endswith(("attn_k", "attn_v")) else fpmath
             return jd.Matmul(b=weights, fpmath=own) if isinstance(weights, jd.Quantized) else weights
 
         self.embeddings = file.load("token_embd", lambda floats: floats)
@@ -107,6 +106,7 @@ class Llama:
             self.output = jd.Matmul(b=self.embeddings, fpmath=fpmath)
         else:
             self.output = layer("token_embd" if is_tied else "output")
+        self.rounds_logits = fpmath != "strict" and isinstance(self.embeddings, jd.Quantized)
         self.output_norm = file.load("output_norm")
         products = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
         self.layers = [
@@ -179,7 +179,12 @@ class Llama:
             x = x + layer["attn_output"](mixed.swapaxes(0, 1).reshape(count, -1))
             h = jd.rms_norm(x, layer["ffn_norm"], eps=self.eps)
             x = x + layer["ffn_down"](jd.eltwise(layer["ffn_gate"](h), ["silu"]) * layer["ffn_up"](h))
-        return self.output(jd.rms_norm(x if every else x[-1], self.output_norm, eps=self.eps))
+        h = jd.rms_norm(x if every else x[-1], self.output_norm, eps=self.eps)
+        if not self.rounds_logits:
+            return self.output(h)
+        # A few features dwarf the rest. In a row of their own, they do not coarsen their neighbours' rounding.
+        large = np.where(h * h > 4 * (h * h).mean(-1, keepdims=True), h, 0)
+        return self.output(np.stack([large, h - large])).sum(0)
 
 
 def main() -> None:

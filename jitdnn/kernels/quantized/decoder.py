@@ -36,10 +36,10 @@ class Decoder:
     def each_group(self, first_record: Mem, count: Number | Mem) -> Iterator[None]:
         asm = self._asm
         with asm.scope():
-            self._record, self._low, self._high, self._group = (asm.gpr() for _ in range(4))
+            self._record, self._low, self._high, self._group, self._fetched = (asm.gpr() for _ in range(5))
             asm.mov(self._record, first_record)
             with asm.loop(count):
-                for pointer in (self._low, self._high, self._group):
+                for pointer in (self._low, self._high, self._group, self._fetched):
                     asm.mov(pointer, self._record)
                 with asm.loop(self._form.groups):
                     yield
@@ -61,12 +61,15 @@ class Decoder:
             step(asm, (moving, self._low, self._high), distances)
 
     def _prefetch(self, columns: Sequence[int], low_bytes: int) -> None:
-        """A record's other planes lie among the codes, so going a little further covers them too."""
-        low = self._planes["low"]
-        reach = ceil_div(low_bytes * self._form.record_bytes, low.rows * low.pitch)
+        """A record's planes are read side by side, so each pass fetches its share of a later record."""
+        low, record = self._planes["low"], self._form.record_bytes
+        share = ceil_div(low_bytes * record, low.rows * low.pitch)
+        ahead = self._ahead + record * (self._form.groups > 1)
         for column in columns:
-            for line in range(0, reach if column % PANEL == 0 else 0, CACHE_LINE):
-                self._asm.emit(self._fetch, self._at("low", self._low, column) + (self._ahead + line))
+            for line in range(0, share if column % PANEL == 0 else 0, CACHE_LINE):
+                panel = column // PANEL * self._panel_bytes
+                self._asm.emit(self._fetch, self._fetched + (panel + ahead + line))
+        self._asm.advance(self._fetched, share if columns else 0)
 
     def _at(self, name: str, pointer: Gpr, column: int, row: int = 0) -> Mem:
         (panel, lane), plane = divmod(column, PANEL), self._planes[name]

@@ -51,8 +51,11 @@ def choose(
 ) -> QuantizedKernel:
     vectors = 4 if unit.level.evex and not isinstance(unit, TileUnit) else 2
     streams = target.core.streams
+    if m <= 2 and streams < MANY_STREAMS:
+        return InRegisters(
+            unit, form, records, n, (2, 1)[-m:], ceil_div(PANEL, unit.lanes), epilogue, streams
+        )
     if m == 1:  # several panels at once are several streams, which most cores fetch faster than one
-        vectors = vectors if streams >= MANY_STREAMS else ceil_div(PANEL, unit.lanes)
         return InRegisters(unit, form, records, n, (1,), vectors, epilogue, streams)
     if not has_panels(form, m):
         return InRegisters(unit, form, records, n, (4, 2, 1), vectors // 2, epilogue, streams)
