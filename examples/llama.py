@@ -182,7 +182,7 @@ class Llama:
         h = jd.rms_norm(x if every else x[-1], self.output_norm, eps=self.eps)
         if not self.rounds_logits:
             return self.output(h)
-        # A few features dwarf the rest. In a row of their own, they do not coarsen their neighbours' rounding.
+        # A few features dwarf the rest. In a row of their own, they leave the others' rounding fine.
         large = np.where(h * h > 4 * (h * h).mean(-1, keepdims=True), h, 0)
         return self.output(np.stack([large, h - large])).sum(0)
 
