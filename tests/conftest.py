@@ -23,7 +23,7 @@ import jitdnn as jd
 from jitdnn.graph import executor
 from jitdnn.isa.levels import LEVELS, level_named
 from jitdnn.kernels.target import Target
-from jitdnn.ops import run
+from jitdnn.ops import run, strassen
 from jitdnn.ops.machine import machine
 from jitdnn.ops.op import SHARED
 from jitdnn.runtime import entry
@@ -97,6 +97,7 @@ def make_runnable(guest, monkeypatch):
             monkeypatch.setattr(here, "obstacles", others)
             monkeypatch.setattr(here, "levels", [other for other in LEVELS if other not in others])
             monkeypatch.setattr(run, "launch", launch_anywhere)
+            monkeypatch.setattr(strassen, "LARGE_SHARED", range(SHARED_BYTES, 2 * SHARED_BYTES))
             monkeypatch.setattr(executor, "_runs_as_jobs", lambda _: False)
             monkeypatch.setattr(entry.Routes, "add", lambda *_: None)  # a route would run on the host
         return name
