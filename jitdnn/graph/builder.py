@@ -10,12 +10,12 @@ import numpy as np
 
 from ..isa.types import BOOL, S32, S64, U8, U64, Type
 from ..kernels.expr.node import Expr, apply, bits, constant, equal, is_nan, read, select
+from ..kernels.symbolic import is_symbolic
 from ..ops.loop import broadcast_shape
 from ..ops.op import Op, Shape
 from ..ops.run import Constant
 from ..reference.cast import Array, type_of
 from .nodes import Graph, Kind, Node, Source
-from .sizes import is_symbolic
 from .views import View, dense_strides
 
 _NEUTRAL = {"add": 0, "mul": 1, "maximum": -math.inf, "minimum": math.inf}

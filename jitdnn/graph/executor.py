@@ -92,7 +92,8 @@ class Executor:
     def __init__(self, program: Program, inputs: int) -> None:
         machine().require(program.context.level)
         self.program, self._inputs, steps = program, inputs, program.steps
-        self.is_native = _runs_as_jobs(program)
+        self.is_native, self.is_draft = _runs_as_jobs(program), False
+        self._linked: tuple[Sized, Sequence[Plan | None]] | None
         weights = [(node.detail, packer) for node, packer in program.packed.values()]
         with collector_paused(), packing_meanwhile(weights if self.is_native else (), *program.context[:2]):
             for each in steps:
@@ -106,18 +107,18 @@ class Executor:
         work: list[Any] = [each.problem or each.step.op for each in steps]
         plans = dict(zip(work, [each.plan for each in steps], strict=True))
         numbers = {each: number for number, each in enumerate(plans)}
-        self._numbers, self._plans = [numbers[each] for each in work], list(plans.values())
+        self._numbers, self.plans = [numbers[each] for each in work], list(plans.values())
         places = [(*chain(*map(self._native_place, each.views)), *SHARED_BUFFER) for each in steps]
         shapes = [view.shape for view in program.results]
         self.sized = Sized(tuple(plans), tuple(places), program.arena_bytes, tuple(shapes))
-        self._link(as_now(self.sized) if program.has_sizes else self.sized, self._plans)
+        self._link(as_now(self.sized) if program.has_sizes else self.sized, self.plans)
 
     @collector_paused()
-    def resized(self, sized: Sized) -> Executor | None:
+    def resized(self, sized: Sized, plans: Sequence[Plan | None] = ()) -> Executor | None:
         """The same program for other sizes. None if they change how an array that varies is packed."""
         other, places = copy.copy(self), list(sized.places)
-        plans = [each.plan() if type(each) is Problem else None for each in sized.work]
-        pairs = enumerate(zip(plans, self._plans, strict=True))
+        plans = plans or [each.plan() if type(each) is Problem else None for each in sized.work]
+        pairs = enumerate(zip(plans, self.plans, strict=True))
         changed = {
             number: new for number, (new, old) in pairs if new and old and new._packers != old._packers
         }
@@ -127,6 +128,13 @@ class Executor:
                     return None
                 places[at] = repacked
         other._link(sized._replace(places=tuple(places)), plans)
+        return other
+
+    def as_a_draft(self, jobs: Sequence[Job], arena_bytes: int, shapes: Sequence[Shape]) -> Executor:
+        """It can only run those jobs, which use its weights."""
+        other = copy.copy(self)
+        other.is_draft, other._linked = True, None
+        other.runnable = Runnable(jobs, arena_bytes, list(zip(shapes, self._types, strict=False)))
         return other
 
     def _repacked(self, number: int, plan: Plan, places: Sequence[int]) -> tuple[int, ...] | None:
@@ -161,6 +169,7 @@ class Executor:
 
     def snapshot(self) -> Snapshot:
         """It is linked again, with a number for each constant in place of its address."""
+        assert self._linked
         (sized, plans), places, constants = self._linked, [], dict[int, tuple[int, Array]]()
         for number, (planned, given) in enumerate(zip(self.program.steps, sized.places, strict=True)):
             words = list(given)
@@ -214,7 +223,7 @@ class Executor:
     def each_job(self, inputs: Sequence[Array]) -> Iterator[tuple[list[Linked | Check], list[int], bool]]:
         """For each step: its native form, the call's addresses, and whether it overwrites what it reads."""
         arrays = [self.runnable.new_arena(), *inputs, *self.runnable.new_results()]
-        for planned, own in zip(self.program.steps, self._native_steps(self.sized, self._plans), strict=True):
+        for planned, own in zip(self.program.steps, self._native_steps(self.sized, self.plans), strict=True):
             reads, writes = ({*map(self._native_place, views)} for views in planned.step[1:3])
             yield [step for step, *_ in own], [0, *map(address_of, arrays)], not reads.isdisjoint(writes)
 

@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 from ..isa.types import BOOL, F32, F64, TYPES, U8
 from ..kernels.expr.node import Expr, apply, read, rewrite, substitute
 from ..kernels.fused.formula import SCALAR, Shifted
+from ..kernels.symbolic import is_symbolic, typical
 from ..ops.fused import FusedOp
 from ..ops.op import Shape
 from .nodes import Kind, Node
 from .passes.constants import is_known, values_of
-from .sizes import is_symbolic, typical
 from .steps import Step
 from .views import View
 
@@ -114,7 +114,6 @@ class Loop:
             tuple(writer.indirect),
             tuple([(at, view.offset) for at, view in enumerate(reads) if view.node.kind is Kind.POSITION]),
             _shifted(reads, {buffer for pair in writer.indirect for buffer in pair}),
-            tuple([axis for axis, length in enumerate(self.shape) if is_symbolic([length])]),
         )
         sources = dict.fromkeys([node.source for node in self._nodes() if node.source])
         return Step(op, reads, tuple(writes), tuple(sources), self.position)

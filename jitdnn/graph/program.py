@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import nullcontext
 from typing import NamedTuple
 
 from ..isa.types import U8
 from ..kernels.expr.node import constant, read
+from ..kernels.symbolic import Symbols, is_symbolic, now
 from ..ops.fused import FusedOp
 from ..ops.op import OUT, Context, Layout, Op, Packer
 from ..ops.plan import Plan, plan_for
@@ -18,7 +19,7 @@ from .nodes import Graph, Kind, Node
 from .passes.arena import plan_arena
 from .passes.constants import is_known
 from .pipeline import steps_of
-from .sizes import Symbols, as_now, is_symbolic, now
+from .sizes import as_now
 from .steps import Step
 from .views import View
 
@@ -36,10 +37,10 @@ class Problem(NamedTuple):
     out: Layout
     context: Context
 
-    def plan(self) -> Plan:
-        plan, threads = plan_for(*self), self.context.threads
+    def plan(self, make: Callable[..., Plan] = plan_for) -> Plan:
+        plan, threads = make(*self), self.context.threads
         if (parts := math.ceil(plan._cycles / threads / PART_CYCLES)) > 1:
-            plan = plan_for(*self[:3], self.context._replace(threads=min(parts * threads, _MOST_SHARES)))
+            plan = make(*self[:3], self.context._replace(threads=min(parts * threads, _MOST_SHARES)))
         return plan
 
 
@@ -118,8 +119,11 @@ class Program:
         named = zip(op.operands, step.reads, strict=False)
         constants = tuple([name for name, view in named if _is_a_whole_constant(view)])
         *inputs, out = [view.layout for view in step.reads + step.writes]
-        varies = self.has_sizes and any(is_symbolic(each.shape) for each in (*inputs, out))
-        return Problem(op, tuple(inputs), out, self.context._replace(constants=constants, sizes_vary=varies))
+        context = self.context._replace(constants=constants)
+        if self.has_sizes and any(is_symbolic(each.shape + each.strides) for each in (*inputs, out)):
+            varying = tuple([axis for axis, length in enumerate(out.shape) if is_symbolic([length])])
+            context = context._replace(sizes_vary=True, varying=varying)
+        return Problem(op, tuple(inputs), out, context)
 
     def _planned(self, step: Step) -> Iterator[Planned]:
         """With the steps that pack its operands, unless they are constants."""

@@ -1,73 +1,42 @@
 """A program that was traced with `Size`s, and so serves every shape that passes its guards.
 
-One function is written for it, which checks the guards, works out each size, and fills them in:
-
-    def sized(given):
-        s0 = given[0]
-        s1 = 1536*s0
-        if not (s0 > 1 and s0 <= 512): return None
-        return Sized([Problem(...s0...), ...], [((1, s1), ...), ...], ...)
-
-So a new shape costs that call, one lowering for each distinct step, and the job's words.
+An exact plan for a new shape takes one lowering for each distinct step, which can take longer than running
+it. So a shape first gets a draft (see `draft`), whose steps were lowered once for all shapes.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
 
-from .executor import Executor, Sized
-from .sizes import Size, Symbols, parts_of
+from ..kernels.symbolic import Symbols
+from .draft import Draft
+from .executor import Executor
+from .sizer import Sizer
 
-_NAME = re.compile(r"\bs\d+")
-
-
-class _Writer:
-    def __init__(self) -> None:
-        self.names: dict[str, Any] = {}
-
-    def _held(self, value: Any) -> str:
-        if type(value) is int:
-            return str(value)
-        self.names[name := f"c{len(self.names)}"] = value
-        return name
-
-    def code(self, value: Any) -> str | None:
-        """An expression that makes it anew. None if it holds no size."""
-        if isinstance(value, Size):
-            return value.name
-        make, parts = parts_of(value)
-        if not any(codes := list(map(self.code, parts))):
-            return None
-        items = "".join([f"{code or self._held(part)}," for code, part in zip(codes, parts, strict=True)])
-        return f"({items})" if make is tuple else f"{self._held(make)}(({items}))"
-
-
-def _source(symbols: Symbols, result: str) -> str:
-    guards = " and ".join(symbols.guards) or "True"
-    needed, lines = {*_NAME.findall(f"{guards} {result}")}, []
-    for size in reversed(symbols.sizes):
-        if size.name in needed:
-            needed.update(_NAME.findall(size.code))
-            lines.append(f"{size.name} = {size.code}")
-    body = [*reversed(lines), f"if not ({guards}): return None", f"return {result}"]
-    return "\n    ".join(["def sized(given):", *body])
+_MOST_DRAFTS = 6
 
 
 class Template:
     def __init__(self, example: Executor, symbols: Symbols) -> None:
         """Nothing may ask about its sizes after this."""
-        self.example, writer = example, _Writer()
-        result = writer.code(example.sized) or "same"
-        names: dict[str, Any] = writer.names | {"same": example.sized}
-        exec(_source(symbols, result), names)  # it holds only numbers and these names
-        self._sized: Callable[[Sequence[int]], Sized | None] = names.pop("sized")
+        self._example, self._sizer, self._drafts = example, Sizer(example.sized, symbols), list[Draft]()
+        self._misses = 0
+        self._add_draft([size.value for size in symbols.given])
 
-    def instance(self, values: Sequence[int]) -> Executor | None:
+    def instance(self, numbers: Sequence[int], exactly: bool) -> Executor | None:
         """For these values of the symbols, if it serves them."""
-        try:
-            sized = self._sized(values)
-        except ZeroDivisionError:  # which a guard would have ruled out
+        for draft in () if exactly else self._drafts:
+            if executor := draft.instance(numbers):
+                return executor
+        if not (sized := self._sizer.filled(numbers)):
             return None
-        return sized and self.example.resized(sized)
+        self._misses += not exactly
+        if not exactly and self._misses > 1 and self._misses.bit_count() == 1:  # each costs several plans
+            self._add_draft(numbers)
+        return self._example.resized(sized)
+
+    def _add_draft(self, numbers: Sequence[int]) -> None:
+        with suppress(Exception):  # what cannot take a size may still take an int
+            if draft := Draft.made(self._example, self._sizer, numbers):
+                self._drafts = [draft, *self._drafts][:_MOST_DRAFTS]

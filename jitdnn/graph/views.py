@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from ..isa.types import BOOL, U8, Type
 from ..kernels.nest import Axis, merge_axes
+from ..kernels.symbolic import typical
 from ..ops.op import Layout, Shape
 from .nodes import Kind, Node
-from .sizes import selected, typical
+from .sizes import selected
 
 
 @lru_cache(4096)

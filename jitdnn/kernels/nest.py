@@ -14,10 +14,13 @@ from typing import NamedTuple
 from ..isa.access import Count
 from ..isa.assembler import ARGUMENTS, Assembler
 from ..isa.operands import Gpr, Mem, Number, Variable
+from .symbolic import Size, count_of, exceeds
 from .target import contiguous_strides
 
 Cursors = tuple[Mem, ...]  # a stack slot for each buffer, holding an address inside it
 Distances = Sequence[Number | Mem]  # that each cursor moves
+
+_EMPTY = -(1 << 56)  # far below any offset
 
 
 class Axis(NamedTuple):
@@ -46,10 +49,20 @@ def task_record(origin: Sequence[int], axes: Sequence[Axis], box: Sequence[range
     """What `Nest` reads: each buffer's start, each axis's count and strides, and the kernel's own words."""
     starts, loops = origin, list[int]()
     for (_, strides), part in zip(axes, box, strict=True):
-        if part.start:
+        if type(part) is not range or part.start:
             starts = [start + part.start * stride for start, stride in zip(starts, strides, strict=True)]
-        loops += len(part), *strides
+        loops += count_of(part), *strides
     return [*starts, *loops, *own]
+
+
+def unless_empty(record: list[int], *parts: range) -> list[list[int]]:
+    """That task, or none. If only the sizes will tell, its first word then makes the pool pass over it."""
+    for count in map(count_of, parts):
+        if isinstance(count, Size):
+            record[0] += _EMPTY * exceeds(1, count)
+        elif count <= 0:
+            return []
+    return [record]
 
 
 def own_word(buffers: int, rank: int, index: int) -> Variable:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 
+from .symbolic import at_most, between, count_of, is_symbolic, smaller, typical
 from .target import ceil_div
 
 Box = tuple[range, ...]
@@ -14,6 +15,9 @@ _MOST_PIECES = 8
 
 
 def even_parts(side: range, most: int) -> list[range]:
+    if type(side) is not range:  # its last parts may turn out empty
+        starts = [side.start + index * most for index in range(at_most(ceil_div(count_of(side), most), 1))]
+        return [between(start, smaller(start + most, side.stop)) for start in starts]
     count = ceil_div(len(side), most)
     cuts = [ceil_div(index * len(side), count) for index in range(count + 1)]
     return [side[start:stop] for start, stop in itertools.pairwise(cuts)]
@@ -21,7 +25,7 @@ def even_parts(side: range, most: int) -> list[range]:
 
 def scaled(side: range, size: int, total: int) -> range:
     """From tiles or vectors of this size to the elements in them."""
-    return range(side.start * size, min(side.stop * size, total))
+    return between(side.start * size, smaller(side.stop * size, total))
 
 
 def _sides(box: Box) -> list[int]:
@@ -59,15 +63,32 @@ def _pieces(share: Box, cost: Cost) -> list[Box]:
     return [share]
 
 
+def _in_proportion(sides: Sequence[int], threads: int, cost: Cost) -> list[list[Box]]:
+    """Symbolic sides are cut where their typical values would be. Any box but the first may be empty."""
+    usual = [max(typical(side), 1) for side in sides]
+
+    def stretched(part: range, side: int, whole: int) -> range:
+        return between(ceil_div(side * part.start, whole), ceil_div(side * part.stop, whole))
+
+    return [[tuple(map(stretched, box, sides, usual))] for box in _shares(usual, threads, cost)]
+
+
+def _shares(sides: Sequence[int], threads: int, cost: Cost) -> list[Box]:
+    """Fewer threads are used when more would not pay for their start."""
+    whole = tuple(map(range, sides))
+    if threads == 1:
+        return [whole]
+    shares = _cut(whole, min(threads, int((cost(sides) / HAND_OVER_CYCLES * 1.5) ** 0.75)), cost)
+    if len(shares) == 1 or max(cost(_sides(share)) for share in shares) + HAND_OVER_CYCLES >= cost(sides):
+        return [whole]
+    return shares
+
+
 def partition(sides: Sequence[int], threads: int, cost: Cost) -> list[list[Box]]:
-    """Each thread's boxes. Fewer threads are used when more would not pay for their start."""
-    whole = tuple(range(side) for side in sides)
+    """Each thread's boxes."""
     if not all(sides):
         return []
-    if threads == 1:
-        return [[whole]]
-    threads = min(threads, int((cost(sides) / HAND_OVER_CYCLES * 1.5) ** 0.75))
-    shares = _cut(whole, threads, cost)
-    if len(shares) == 1 or max(cost(_sides(share)) for share in shares) + HAND_OVER_CYCLES >= cost(sides):
-        return [[whole]]
-    return [_pieces(share, cost) for share in shares]
+    if is_symbolic(sides):
+        return _in_proportion(sides, threads, cost)
+    shares = _shares(sides, threads, cost)
+    return [_pieces(share, cost) for share in shares] if len(shares) > 1 else [shares]

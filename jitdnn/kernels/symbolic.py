@@ -1,4 +1,4 @@
-"""Sizes that stand for any value, so that one trace can serve many shapes.
+"""Sizes that stand for any value, so that one trace, and one plan, can serve many shapes.
 
 A `Size` is a polynomial in the trace's symbols, with the value that it has this time. Sums, products and
 quotients are sizes again. Whatever else asks about one gets this time's answer, and leaves a guard: the
@@ -9,33 +9,30 @@ It is no subclass of int, whose value C code would read without leaving a guard.
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from numbers import Integral, Number, Real
 from typing import Any, TypeVar
-
-import numpy as np
 
 _N = TypeVar("_N")
 Terms = dict[tuple[int, ...], int]  # the coefficient of each product of sizes, which are given by number
 
-_LEAST_TYPICAL = 64
 _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!="}
 
 
 class Symbols:
     """A trace's sizes, each made just once, and its guards. The first sizes are the symbols themselves."""
 
-    def __init__(self, values: Sequence[int]) -> None:
+    def __init__(self, values: Sequence[int], least_typical: int = 64) -> None:
         self.sizes: list[Size] = []
         self.guards: dict[str, None] = {}
-        self.guards_inequality = True
+        self.guards_inequality, self.is_planning = True, False
+        self.results: dict[tuple[Any, ...], Any] = {}  # of arithmetic, which layers repeat
         self._known: dict[object, Size] = {}
         self.given = [
-            self.opaque(f"given[{index}]", value, max(value, _LEAST_TYPICAL))
+            self.opaque(f"given[{index}]", value, max(value, least_typical))
             for index, value in enumerate(values)
         ]
 
@@ -47,6 +44,12 @@ class Symbols:
         self.guards_inequality = False
         yield
         self.guards_inequality = True
+
+    def start_planning(self) -> None:
+        """Planners too only miss a chance if sizes are unequal. And their floats are all estimates of
+        time, which no result rests on: so a size that meets one is its typical value, with no guard.
+        """
+        self.guards_inequality, self.is_planning = False, True
 
     def opaque(self, code: str, value: int, typical: int) -> Size:
         """A size that is no polynomial in the others."""
@@ -62,14 +65,13 @@ class Symbols:
         if not any(terms):
             return terms.get((), 0)
         if (key := frozenset(terms.items())) not in self._known:
-            products: list[list[Any]] = [
-                [count, *[self.sizes[each] for each in factors]] for factors, count in terms.items()
-            ]
-            code = " + ".join(["*".join(map(name_of, each)) for each in products])
-            numbers = [
-                sum([math.prod([pick(x) for x in each]) for each in products]) for pick in (now, typical)
-            ]
-            self._known[key] = Size(self, terms, code, *numbers)
+            value = usual = 0
+            for factors, count in terms.items():
+                first = second = count
+                for each in factors:
+                    first, second = first * self.sizes[each].value, second * self.sizes[each].typical
+                value, usual = value + first, usual + second
+            self._known[key] = Size(self, terms, "", value, usual)
         return self._known[key]
 
 
@@ -77,13 +79,17 @@ def _comparison(sign: str, compare: Callable[[Any, Any], bool]) -> Callable[[Siz
     def method(self: Size, other: Any) -> bool:
         if other is self:
             return compare(0, 0)
-        if isinstance(other, float | np.floating) and not math.isfinite(other):
-            return compare(0, other)
-        if not isinstance(other, Size | int | float | np.integer | np.floating):
-            return NotImplemented  # type: ignore[no-any-return]
+        if not isinstance(other, Size | int | Integral):
+            if not isinstance(other, Real):
+                return NotImplemented  # type: ignore[no-any-return]
+            if self.symbols.is_planning or not math.isfinite(other):
+                return bool(compare(self.typical, other))
+        is_special = is_same(other, 0) or is_same(other, 1)
+        if sign == "==" and self.symbols.is_planning and not is_special:
+            return False
         holds = bool(compare(self.value, now(other)))
         relation = sign if holds else _OPPOSITES[sign]
-        if relation != "!=" or self.symbols.guards_inequality or is_same(other, 0) or is_same(other, 1):
+        if relation != "!=" or self.symbols.guards_inequality or is_special:
             self.symbols.guards[f"{self.name} {relation} {name_of(other)}"] = None
         return holds
 
@@ -94,10 +100,13 @@ def _arithmetic(exact: Callable[[Any, Any], Any] | None, plain: Callable[[Any, A
     """The method, and its reflection. What has no `exact` form, or meets a float, works on the value."""
 
     def method(self: Size, other: Any, order: int = 1) -> Any:
-        if exact and isinstance(other, Size | int | np.integer):
-            return exact(*(self, other if isinstance(other, Size) else int(other))[::order])
-        if isinstance(other, Size | int | float | np.number):
-            return plain(*(int(self), other)[::order])
+        if exact and isinstance(other, Size | int | Integral):
+            pair = (self, other if isinstance(other, Size) else int(other))[::order]
+            if (result := self.symbols.results.get(key := (exact, *pair))) is None:
+                result = self.symbols.results[key] = exact(*pair)
+            return result
+        if isinstance(other, Size | Number):
+            return plain(*(self.typical if self.symbols.is_planning else int(self), other)[::order])
         return NotImplemented
 
     return method, lambda self, other: method(self, other, -1)
@@ -112,10 +121,10 @@ def _symbols(first: Any, second: Any) -> Symbols:
     return symbols
 
 
-def _sum(first: Any, second: Any) -> Any:
+def _sum(first: Any, second: Any, sign: int = 1) -> Any:
     terms = dict(_terms(first))
     for factors, count in _terms(second).items():
-        terms[factors] = terms.get(factors, 0) + count
+        terms[factors] = terms.get(factors, 0) + sign * count
     return _symbols(first, second).polynomial(terms)
 
 
@@ -132,8 +141,28 @@ def _leading(number: Size | int) -> tuple[tuple[int, ...], int]:
     return max(_terms(number).items(), key=lambda term: (len(term[0]), term[0]))
 
 
+def _floor(dividend: Any, divisor: Any) -> Any:
+    values = now(dividend) // now(divisor), typical(dividend) // (typical(divisor) or 1)
+    return _symbols(dividend, divisor).opaque(f"{name_of(dividend)} // {name_of(divisor)}", *values)
+
+
+def _quotient(dividend: Any, divisor: Any) -> Any:
+    """Planners seldom undo a division, so theirs are not worth taking apart."""
+    if not _symbols(dividend, divisor).is_planning:
+        return _long_division(dividend, divisor)
+    if dividend is divisor and divisor:
+        return 1
+    if isinstance(divisor, int) and not any(count % divisor for count in dividend.terms.values()):
+        return dividend.symbols.polynomial({each: count // divisor for each, count in dividend.terms.items()})
+    return _floor(dividend, divisor)
+
+
 def _divided(dividend: Any, divisor: Any) -> tuple[Any, Any]:
-    """Long division, for as long as the terms divide. What is left may need a size of its own."""
+    return (quotient := dividend // divisor), dividend - quotient * divisor
+
+
+def _long_division(dividend: Any, divisor: Any) -> Any:
+    """For as long as the terms divide. What is left may need a size of its own."""
     symbols, (factors, count) = _symbols(dividend, divisor), _leading(divisor)
     quotient, rest, pending = 0, 0, dividend
     while isinstance(pending, Size) or pending:
@@ -153,26 +182,34 @@ def _divided(dividend: Any, divisor: Any) -> tuple[Any, Any]:
         more = guess  # as when an offset is taken apart into indices
         _ = 0 <= rest - more * divisor < divisor
     else:
-        values = now(rest) // now(divisor), typical(rest) // (typical(divisor) or 1)
-        more = symbols.opaque(f"{name_of(rest)} // {name_of(divisor)}", *values)
-    return quotient + more, rest - more * divisor
+        more = _floor(rest, divisor)
+    return quotient + more
 
 
 class Size:
     """Equal polynomials are one object. That is all that a set or a dict sees of their equality."""
 
-    __slots__ = ("code", "name", "symbols", "terms", "typical", "value")
+    __slots__ = ("_code", "name", "symbols", "terms", "typical", "value")
 
     def __init__(self, symbols: Symbols, terms: Terms, code: str, value: int, typical: int) -> None:
-        self.symbols, self.terms, self.code, self.value, self.typical = symbols, terms, code, value, typical
+        self.symbols, self.terms, self._code, self.value, self.typical = symbols, terms, code, value, typical
         self.name = f"s{len(symbols.sizes)}"
         symbols.sizes.append(self)
 
+    @property
+    def code(self) -> str:
+        """In terms of earlier sizes."""
+        products = [
+            [f"{count}"] * (count != 1 or not factors) + [f"s{each}" for each in factors]
+            for factors, count in self.terms.items()
+        ]
+        return self._code or " + ".join(map("*".join, products))
+
     __add__, __radd__ = _arithmetic(_sum, operator.add)
-    __sub__, __rsub__ = _arithmetic(lambda first, second: _sum(first, -second), operator.sub)
+    __sub__, __rsub__ = _arithmetic(lambda first, second: _sum(first, second, -1), operator.sub)
     __mul__, __rmul__ = _arithmetic(_product, operator.mul)
     __divmod__, __rdivmod__ = _arithmetic(_divided, divmod)
-    __floordiv__, __rfloordiv__ = _arithmetic(lambda *pair: _divided(*pair)[0], operator.floordiv)
+    __floordiv__, __rfloordiv__ = _arithmetic(_quotient, operator.floordiv)
     __mod__, __rmod__ = _arithmetic(lambda *pair: _divided(*pair)[1], operator.mod)
     __truediv__, __rtruediv__ = _arithmetic(None, operator.truediv)
     __pow__, __rpow__ = _arithmetic(None, operator.pow)
@@ -194,6 +231,11 @@ class Size:
         _ = self == self.value
         return self.value
 
+    def bit_length(self) -> int:
+        bits = self.value.bit_length()
+        _ = 1 << bits >> 1 <= abs(self) < 1 << bits
+        return bits
+
     def __repr__(self) -> str:
         """For messages. It leaves no guard."""
         return str(self.value)
@@ -201,7 +243,9 @@ class Size:
 
 def name_of(number: Any) -> str:
     """In the code of the guards and the sizes."""
-    return number.name if isinstance(number, Size) else f"({np.asarray(number).item()})"
+    if isinstance(number, Size):
+        return number.name
+    return f"({int(number) if isinstance(number, int | Integral) else float(number)})"
 
 
 def now(number: _N) -> _N:
@@ -223,56 +267,59 @@ def is_symbolic(numbers: Iterable[Any]) -> bool:
     return Size in map(type, numbers)
 
 
-def larger(first: Any, second: Any) -> Any:
-    """As `max`, with no guard."""
-    if not isinstance(gap := first - second, Size):
-        return first if gap > 0 else second
-    values = max(now(first), now(second)), max(typical(first), typical(second))
-    one, other = name_of(first), name_of(second)
-    return gap.symbols.opaque(f"{one} if {one} > {other} else {other}", *values)
+def _unguarded(code: str, function: Callable[[int, int], int]) -> Callable[[int, int], int]:
+    """A function that compares two numbers, and is worked out anew for each shape."""
+
+    def compared(first: Any, second: Any) -> Any:
+        if type(first) is not Size and type(second) is not Size:
+            return function(first, second)
+        if type(first) is type(second) and type(gap := first - second) is not Size:
+            return function(gap, 0) + second if function in (max, min) else function(gap, 0)
+        numbers = function(now(first), now(second)), function(typical(first), typical(second))
+        return _symbols(first, second).opaque(code.format(name_of(first), name_of(second)), *numbers)
+
+    return compared
 
 
-def as_size(number: Any) -> Any:
-    """As `operator.index`, but a size stays one."""
-    return number if isinstance(number, Size) else operator.index(number)
+larger = _unguarded("larger({}, {})", max)
+smaller = _unguarded("{0} if {0} < {1} else {1}", min)
+exceeds = _unguarded("{} > {}", operator.gt)  # 1 or 0
+equals = _unguarded("{} == {}", operator.eq)
 
 
-def selected(length: int, part: slice) -> tuple[int, int, int]:
-    """The start, the count and the step of a slice of an axis."""
-    if not is_symbolic((length, part.start, part.stop)):
-        chosen = range(length)[part]
-        return chosen.start, len(chosen), chosen.step
-    step = range(0)[:: part.step].step
-    ends = (0, length) if step > 0 else (length - 1, -1)
-
-    def place(given: Any, default: int) -> int:
-        if given is None:
-            return default
-        index = as_size(given)
-        low, high = ends[:: 1 if step > 0 else -1]
-        inside: int = min(max(index + length if index < 0 else index, low), high)
-        return inside
-
-    start, stop = map(place, (part.start, part.stop), ends)
-    return start, max(-((start - stop) // step), 0), step
+def clipped(number: int, most: int) -> int:
+    """To between 0 and that."""
+    return smaller(larger(number, 0), most)
 
 
-def parts_of(value: Any) -> tuple[Callable[[Any], Any], Sequence[Any]]:
-    """What might hold sizes, and a function that makes such a value from a tuple of others."""
-    kind: Any = type(value)
-    if isinstance(value, tuple):
-        return tuple if kind is tuple else partial(tuple.__new__, kind), value
-    if kind is partial:
-        return lambda parts: partial(*parts, **value.keywords), (value.func, *value.args)
-    if hasattr(kind, "__dataclass_fields__") and kind.__dataclass_params__.frozen:
-        return lambda parts: kind(*parts), [getattr(value, field.name) for field in dataclasses.fields(value)]
-    return tuple, ()
+def at_most(count: int, least_bound: int) -> int:
+    """How often to repeat something that a size counts. The repeats past that size must do nothing."""
+    if not isinstance(count, Size):
+        return count
+    _ = count <= (bound := max(count.value, least_bound))
+    return bound
 
 
-def as_now(value: _N) -> _N:
-    """With this time's value for each size in it."""
-    if isinstance(value, Size):
-        return now(value)
-    make, parts = parts_of(value)
-    new = tuple(map(as_now, parts))
-    return value if all(map(operator.is_, parts, new)) else make(new)
+class _Range:
+    """Its ends may be sizes. Where a `range` would be empty, its length may be negative."""
+
+    __slots__ = ("length", "start", "step", "stop")
+
+    def __init__(self, start: int, stop: int, step: int) -> None:
+        self.start, self.stop, self.step = start, stop, step
+        self.length = (stop - start + step - 1) // step if step > 1 else stop - start
+
+    def __bool__(self) -> bool:
+        return self.length > 0
+
+
+def between(start: int, stop: int, step: int = 1) -> range:
+    """As `range`, for sizes too. Take its length with `count_of`."""
+    if is_symbolic((start, stop)):
+        return _Range(start, stop, step)  # type: ignore[return-value]
+    return range(start, stop, step)
+
+
+def count_of(part: Any) -> int:
+    count: int = len(part) if type(part) is range else part.length
+    return count

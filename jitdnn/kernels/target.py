@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ..isa.levels import Level
 from .core import Core, unknown
+from .symbolic import larger
 
 if TYPE_CHECKING:  # a cached model needs a target, and no unit
     from ..isa.dot import DotUnit, TileUnit
@@ -90,5 +91,5 @@ def contiguous_strides(shape: Sequence[int], size: int) -> tuple[int, ...]:
 
 def even_block(total: int, most: int, multiple: int) -> int:
     """A block size, a multiple of `multiple` and about `most` at most, that leaves no thin last block."""
-    blocks = ceil_div(total, max(multiple, most - most % multiple)) or 1
-    return max(multiple, round_up(ceil_div(total, blocks), multiple))
+    blocks = larger(ceil_div(total, larger(multiple, most - most % multiple)), 1)
+    return larger(multiple, round_up(ceil_div(total, blocks), multiple))

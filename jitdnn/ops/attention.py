@@ -70,6 +70,10 @@ class AttentionOp(Op):
     def flushes(self) -> bool:
         return self.precision.ftz
 
+    @property
+    def takes_sizes(self) -> bool:
+        return True
+
     def _multiplied(self, inputs: Sequence[Layout]) -> tuple[Type, Type]:
         """As the operands of a product. The softmax's weights count as float32, unless the result, or a
         relaxed sum, is rounded as coarsely as they would be."""

@@ -81,6 +81,11 @@ class ConvolutionOp(ProductOp):
     geometry: Geometry
     per_channel: int = 0  # so many of the epilogue's first arrays run along the channels, in any shape
 
+    @property
+    def takes_sizes(self) -> bool:
+        """An image's size is compiled in, unless the filter is a single pixel."""
+        return len(taps := self.geometry.weights[2:]) == 1 or {*taps} == {1}
+
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         return self.type, self.geometry.result(inputs[0].shape)
 

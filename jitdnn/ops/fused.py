@@ -15,7 +15,7 @@ from ..kernels.fused.planner import plan_loop
 from ..reference.cast import Array, numpy_type
 from ..reference.expr import evaluate
 from ..reference.layout import element_offsets, reached_from
-from .loop import axes_of, describe
+from .loop import axes_of, describe, fixed_axes
 from .op import OUT, Context, Layout, Lowering, Op, Shape
 
 
@@ -29,7 +29,10 @@ class FusedOp(Op):
     indirect: Indirect = ()
     positions: tuple[tuple[int, int], ...] = ()  # buffers whose elements are their own offsets, from that one
     shifted: Shifted = ()
-    varying: Shape = ()  # the axes whose lengths will change, which the choice of kernel must not rest on
+
+    @property
+    def takes_sizes(self) -> bool:
+        return True
 
     def infer(self, inputs: Sequence[Layout]) -> tuple[Type, Shape]:
         return self.results[-1].type, inputs[0].shape
@@ -40,7 +43,7 @@ class FusedOp(Op):
         origin = [firsts.get(at, 0) for at in range(len(layouts))]
         formula = Formula.of("loop", context.level, self.results, types, self.indirect)
         outer = axes_of(out.shape, layouts)
-        fixed = [axis for at, axis in enumerate(outer) if at not in self.varying] if self.varying else None
+        fixed = fixed_axes(outer, context)
         row = [outer.pop(axis) for axis in reversed(self.row)]
         scatters = len(inputs) in dict(self.indirect)  # of two writes to one place, the later must win
         words = [int.from_bytes(each, "little", signed=True) for each in self.scalars]

@@ -36,6 +36,11 @@ def axes_of(shape: Shape, layouts: Sequence[Layout]) -> list[Axis]:
     return list(map(Axis, shape, zip(*[layout.strides_as(shape) for layout in layouts], strict=True)))
 
 
+def fixed_axes(axes: Sequence[Axis], context: Context) -> list[Axis] | None:
+    """For `plan_loop`, from the result's."""
+    return [axis for at, axis in enumerate(axes) if at not in context.varying] if context.varying else None
+
+
 @dataclass(frozen=True)
 class LoopOp(Op):
     """The inputs broadcast against each other. Read number i of the expression is input i."""
@@ -50,6 +55,10 @@ class LoopOp(Op):
     @property
     def title(self) -> str:
         return self.name
+
+    @property
+    def takes_sizes(self) -> bool:
+        return True
 
     def formula(self, level: Level, inputs: tuple[Type, ...]) -> Formula:
         return Formula.of(
@@ -67,7 +76,8 @@ class LoopOp(Op):
         types = tuple([each.type for each in inputs])
         formula = remembered(LoopOp.formula, self, context.level, types)
         axes = axes_of(out.shape, [*inputs, out])
-        loop = plan_loop(formula, axes, [], context.target, context.threads, may_stream=context.out_is_cold)
+        fixed, is_cold = fixed_axes(axes, context), context.out_is_cold
+        loop = plan_loop(formula, axes, [], context.target, context.threads, may_stream=is_cold, fixed=fixed)
 
         def notes() -> Iterator[str]:
             names, elements = ", ".join(each.numpy_name for each in types), math.prod(out.shape)

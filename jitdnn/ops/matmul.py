@@ -89,6 +89,10 @@ class MatmulOp(ProductOp):
 
     sums: Type | None = None  # given if, and only if, an operand has one of the `WIDE_TYPES`
 
+    @property
+    def takes_sizes(self) -> bool:
+        return True
+
     def sum_type(self, inputs: Sequence[Type]) -> Type:
         return self.sums or super().sum_type(inputs)
 

@@ -17,7 +17,7 @@ from ..isa.types import EXPONENT_BIAS, F64, FRACTION_BITS, Type, float_lanes
 from ..kernels.expr.node import Expr, apply, at_least, at_most, bits, fma, read
 from ..kernels.fused.planner import plan_loop
 from ..reference.cast import Array
-from .loop import LoopOp, axes_of, describe
+from .loop import LoopOp, axes_of, describe, fixed_axes
 from .op import OUT, Context, Layout, Lowering, Shape
 from .plan import remembered
 
@@ -69,9 +69,9 @@ class RowOp(LoopOp):
             shape = tuple([1 if axis in self.row else length for axis, length in enumerate(x.shape)])
             inputs, names = [*inputs, x._replace(shape=shape)], (*names, names[0])
         formula = remembered(LoopOp.formula, self, context.level, tuple([each.type for each in inputs]))
-        outer = axes_of(out.shape, [*inputs, out])
+        fixed = fixed_axes(outer := axes_of(out.shape, [*inputs, out]), context)
         row = [outer.pop(axis) for axis in reversed(self.row)]
-        loop = plan_loop(formula, outer, row, context.target, context.threads)
+        loop = plan_loop(formula, outer, row, context.target, context.threads, fixed=fixed)
 
         def notes() -> Iterator[str]:
             length = math.prod(axis.length for axis in row)

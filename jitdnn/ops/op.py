@@ -56,6 +56,7 @@ class Context(NamedTuple):
     constants: tuple[str, ...] = ()  # the inputs that never change, and so are packed just once
     out_is_cold: bool = False  # nothing has just brought the result's memory into the caches
     sizes_vary: bool = False  # others will follow, so one kernel for them all beats the best for these
+    varying: Shape = ()  # the result's axes whose lengths do
 
     @property
     def target(self) -> Target:
@@ -94,6 +95,11 @@ class Op(ABC):
     overwritable: ClassVar[tuple[str, ...]] = ()  # those that may be the result itself, as the others may
     contiguous: ClassVar[tuple[str, ...]] = ()  # those, and perhaps OUT, whose strides its kernels assume
     writes_once: ClassVar[bool] = True  # if not, sums gather in the result, so it is never an input too
+
+    @property
+    def takes_sizes(self) -> bool:
+        """Whether `lower` may be given symbolic sizes, by the rules of `Symbols.start_planning`."""
+        return False
 
     @property
     def flushes(self) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..isa.levels import LEVELS, REFERENCE, Level
 from ..isa.program import Program, joined
 from ..kernels.flushing import Flushing
-from ..kernels.spec import KernelSpec
+from ..kernels.spec import KernelSpec, Shares
 from ..runtime import entry, log
 from ..runtime.cache import Cache
 from ..runtime.memory import Executable
@@ -59,6 +59,10 @@ class Kernel:
             milliseconds, self._made = (time.perf_counter() - start) * 1e3, (name, code)
             log.write("create", f"{name}: {len(code)} bytes{origin} in {milliseconds:.2f} ms")
         return self._made
+
+    @property
+    def is_made(self) -> bool:
+        return self._made is not None
 
     @property
     def name(self) -> str:
@@ -149,6 +153,12 @@ class Plan:
         other._notes = lambda: [*self._notes(), *more()]
         return other
 
+    def _with_shares(self, change: Callable[[Shares], Shares]) -> Plan:
+        other = copy.copy(self)
+        other._launches = [each._replace(shares=change(each.shares)) for each in self._launches]
+        other._turns, other._loaded = {}, None
+        return other
+
     def _program(self) -> Program:
         return joined([each.spec.generate() for each in dict.fromkeys(self._kernels)])
 
@@ -171,24 +181,24 @@ class Plan:
         return self._loaded
 
 
-def plan_for(op: Op, inputs: tuple[Layout, ...], out: Layout, context: Context) -> Plan:
-    def make() -> Plan:
-        if context.level is REFERENCE:
-            lowering = Lowering((), _why_reference)
-        elif 0 in out.shape:
-            lowering = Lowering((), lambda: ["the result is empty"])
-        elif _bytes_written(out) > _LARGEST_RESULT:
-            raise ValueError(
-                f"a result of shape {out.shape} is past the limit of {_LARGEST_RESULT >> 40} TiB"
-            )
-        else:
-            lowering = op.lower(inputs, out, context)
-            if op.flushes:
-                launches = [each._replace(kernel=Flushing(each.kernel)) for each in lowering.launches]
-                lowering = lowering._replace(launches=launches)
-        return Plan(context.level, lowering, (*op.names(len(inputs)), OUT))
+def new_plan(op: Op, inputs: tuple[Layout, ...], out: Layout, context: Context) -> Plan:
+    if context.level is REFERENCE:
+        lowering = Lowering((), _why_reference)
+    elif 0 in out.shape:
+        lowering = Lowering((), lambda: ["the result is empty"])
+    elif _bytes_written(out) > _LARGEST_RESULT:
+        raise ValueError(f"a result of shape {out.shape} is past the limit of {_LARGEST_RESULT >> 40} TiB")
+    else:
+        lowering = op.lower(inputs, out, context)
+        if op.flushes:
+            launches = [each._replace(kernel=Flushing(each.kernel)) for each in lowering.launches]
+            lowering = lowering._replace(launches=launches)
+    return Plan(context.level, lowering, (*op.names(len(inputs)), OUT))
 
-    return make() if context.level is REFERENCE else plans.get((op, inputs, out, context), make)
+
+def plan_for(op: Op, inputs: tuple[Layout, ...], out: Layout, context: Context) -> Plan:
+    key = op, inputs, out, context
+    return new_plan(*key) if context.level is REFERENCE else plans.get(key, lambda: new_plan(*key))
 
 
 def _bytes_written(out: Layout) -> int:

@@ -1,5 +1,8 @@
 """Runs jobs on native threads. The protocol, and all that happens during a job, is in pool_code."""
 
+from __future__ import annotations
+
+import copy
 import os
 import threading
 from array import array
@@ -7,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
+import numpy.typing as npt
 
 from . import pool_code
 from .cache import once
@@ -77,11 +81,12 @@ class Linked(NamedTuple):
 class Job:
     """Steps, as generated code reads them. They run in order, and each ends before the next starts."""
 
-    __slots__ = ("_kernels", "_words", "address", "failures", "most_buffers", "threads")
+    __slots__ = ("_called", "_words", "address", "failures", "most_buffers", "threads")
 
     def __init__(self, steps: Sequence[Step | Linked | Check]) -> None:
         words, used = array("q"), {}
         self.failures: dict[int, Callable[[], NoReturn]] = {}  # by address, as generated code returns them
+        self._called: list[object] = []  # kept alive, as the words hold their addresses
         for step in [_linked(step) if type(step) is Step else step for step in steps]:
             if type(step) is Linked:
                 words += step.encoded.head
@@ -89,14 +94,28 @@ class Job:
                 words += step.encoded.tail
                 used[step.encoded] = step.buffers
             elif type(step) is Check:
-                fail = _as_a_function(step.fail)
-                self.failures[id(fail)] = fail
+                self._called.append(fail := _as_a_function(step.fail))
+                self.failures[id(fail)] = step.fail
                 words.extend((id(fail), 0, 0, 0, 1, 0, _STEP_HEAD_BYTES + 16, *step.buffer))
         words.append(0)
-        self._kernels = [each.kernel for each in used]
+        self._called += [each.kernel for each in used]
         self.threads = max([1, *[each.threads for each in used]])
         self.most_buffers = max([2, *map(len, used.values())]) // 2
         self._words, self.address = words, words.buffer_info()[0]
+
+    @property
+    def words(self) -> npt.NDArray[np.int64]:
+        return np.frombuffer(self._words, np.int64)
+
+    def filled(
+        self, places: npt.ArrayLike, words: npt.ArrayLike, failures: Sequence[Callable[[], NoReturn]]
+    ) -> Job:
+        """A copy with other words at those places. Only `Pool.run` knows of its failures."""
+        other = copy.copy(self)
+        other._words, other.failures = self._words[:], dict(zip(self.failures, failures, strict=True))
+        other.address = other._words.buffer_info()[0]
+        other.words.put(places, words)  # type: ignore[arg-type]
+        return other
 
 
 def _as_a_function(fail: Callable[[], NoReturn]) -> Callable[[], NoReturn]:

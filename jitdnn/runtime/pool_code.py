@@ -22,6 +22,7 @@ from .threads import MAX_THREADS
 
 CALLERS_SCRATCH = -1  # in place of an index into the call's addresses
 QUEUE_BYTES = 128  # two cache lines, as CPUs fetch them in pairs
+_EMPTY_BELOW = -(1 << 55)  # a task with such a first word has nothing to do
 _SPIN_TICKS = 1 << 20  # of the time-stamp counter: about 0.4 ms, which bridges Python code between calls
 _SPINS_BEFORE_YIELD = 2000
 
@@ -64,6 +65,11 @@ def _lasting(asm: Assembler, *values: Gpr | Mem | int) -> list[Gpr]:
     return [asm.gpr(value, lasting=True) for value in values]
 
 
+def _run_task(asm: Assembler, step: Gpr, buffers: Gpr | Mem, task: Gpr, scratch: Gpr | Mem) -> None:
+    with asm.when((task + 4).sized(4), "g", _EMPTY_BELOW >> 32):
+        asm.call_kernel(step + StepField.KERNEL, buffers, task, scratch)
+
+
 def run_tasks(pool: int) -> Program:
     """run_tasks(queue, scratch): one thread's part in the posted step."""
     asm = Assembler(AVX2, "pool_run_tasks", system.CONVENTION)
@@ -90,7 +96,7 @@ def run_tasks(pool: int) -> Program:
             asm.imul(rax, r10 + StepField.TASK_BYTES)
             asm.mov(rsi, victim + Queue.END)
             asm.sub(rsi, rax)
-            asm.call_kernel(r10 + StepField.KERNEL, victim + Queue.BUFFERS, rsi, scratch)
+            _run_task(asm, r10, victim + Queue.BUFFERS, rsi, scratch)
             asm.inc(finished)
             asm.jump(claim)
 
@@ -181,7 +187,7 @@ def run(pool_address: int, run_tasks_address: int) -> Program:
             _wait(asm, pool_address)
             asm.jump(done)
         asm.place(alone)
-        asm.call_kernel(step + StepField.KERNEL, buffers, task, scratch)
+        _run_task(asm, step, buffers, task, scratch)
         asm.add(task, step + StepField.TASK_BYTES)
         asm.dec(left)
         asm.jump(alone, "nz")

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 import jitdnn as jd
 from jitdnn.frontends.numpy import families
 from jitdnn.frontends.numpy.values import lift
-from jitdnn.graph.sizes import Symbols, larger, name_of, selected
-from jitdnn.graph.template import _source
+from jitdnn.graph import template
+from jitdnn.graph.sizer import _source
+from jitdnn.graph.sizes import selected
+from jitdnn.kernels.symbolic import Symbols, equals, exceeds, larger, name_of, smaller
 from tests.jit.checking import assert_alike, normal
 from tests.jit.test_networks import BIAS, SQUARE, attend
 from tests.levels import NATIVE
@@ -28,6 +30,7 @@ W = normal(8, 8) / 3
 def _no_trace_with_sizes_fails():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(families, "suppress", lambda _: suppress(IndexError))
+        patch.setattr(template, "suppress", lambda _: suppress(TypeError))
         yield
 
 
@@ -40,8 +43,9 @@ def counted(function):
 ARITHMETIC = [
     *[operator.add, operator.sub, operator.mul] * 2,
     *[operator.floordiv, operator.mod] * 2,
-    *[min, larger, operator.eq, operator.le],
+    *[min, larger, smaller, exceeds, equals, operator.eq, operator.le],
     lambda a, b: abs(a),
+    lambda a, b: (a + 0).bit_length(),
     lambda a, b: a + 1 if a else int(b),
     lambda a, b: sum(selected(abs(a), slice(b, None, -2))),
     lambda a, b: sum(selected(abs(a), slice(-3, b))),

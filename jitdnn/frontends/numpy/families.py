@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import Any
 
 from ...graph.executor import Executor
-from ...graph.sizes import Symbols
 from ...graph.template import Template
 from ...graph.views import dense_strides
+from ...kernels.symbolic import Symbols
 from .nesting import Nest, Static, Structure
 from .tracing import Argument, Finish
 
@@ -62,10 +62,10 @@ class Family:
         self.traced: list[tuple[int, ...]] = []  # the numbers of each call that no template served
         self.templates: list[tuple[Template, Finish | None]] = []
 
-    def served(self, call: Call, compiled: Compile) -> tuple[Executor, Finish | None] | None:
-        """None if the call must be traced as it is."""
+    def served(self, call: Call, compiled: Compile, exactly: bool) -> tuple[Executor, Finish | None] | None:
+        """None if the call must be traced as it is. Unless it is wanted `exactly`, it may be a draft."""
         for template, finish in self.templates:
-            if executor := template.instance(call.numbers):
+            if executor := template.instance(call.numbers, exactly):
                 return executor, finish
         if not 0 < len(self.traced) <= MOST_TEMPLATES:
             return None

@@ -11,9 +11,10 @@ import numpy as np
 
 from ...graph.nodes import Node
 from ...graph.passes.idioms.terms import unbroadcast
-from ...graph.sizes import Size, as_size, is_symbolic, selected
+from ...graph.sizes import as_size, selected
 from ...graph.views import View
 from ...isa.types import S64
+from ...kernels.symbolic import Size, is_symbolic
 from ...ops.loop import broadcast_shape
 from ...ops.op import Shape
 from .trace import current, refusal

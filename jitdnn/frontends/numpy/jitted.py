@@ -16,8 +16,8 @@ from ...api.arrays import record_write
 from ...api.compiled import Compiled
 from ...graph.executor import Executor
 from ...graph.program import Program
-from ...graph.sizes import Symbols
 from ...isa.levels import Level
+from ...kernels.symbolic import Symbols
 from ...ops.machine import machine
 from ...ops.op import Context
 from ...ops.precision import Precision
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from ...graph.inspection import ProgramPlan
 
 MOST_TRACES = 256
+MOST_DRAFT_CALLS = 16  # after which a shape gets a plan of its own
 _SEEN_BY_THE_ENTRY = frozenset({np.ndarray, float, *NUMPY_NUMBERS})
 
 
@@ -57,6 +58,11 @@ class _Traced:
         self.key, self.program, self.finish = key, program, finish
         self.executor = executor  # or else the first call makes it
         self.watchers: list[object] = []
+        self.calls = 0
+
+    @property
+    def is_draft(self) -> bool:
+        return bool(self.executor and self.executor.is_draft)
 
 
 class _Traces:
@@ -95,7 +101,8 @@ class _Traces:
                     if (given := arguments.given[number]) is not arguments.arrays[number]:
                         given[...] = arguments.arrays[number]
                     record_write(given)
-        if executor.is_native and executor.runnable.uses_threads_arena and not is_shared:
+        traced.calls += 1
+        if executor.is_native and executor.runnable.uses_threads_arena and not (is_shared or traced.is_draft):
             self._add_route(args, kwargs, arguments, traced, results)
         return traced.finish(*results) if traced.finish else results[0]
 
@@ -112,7 +119,7 @@ class _Traces:
         return self._for(arguments, shared, False), True
 
     def as_if_called(self, arguments: Arguments, threads: int) -> _Traced:
-        """While that was the default number of threads. No argument may be written."""
+        """While that was the default number of threads. No argument may be written. It is no draft."""
         with machine().default_rounding():
             return self._for(arguments, arguments.described, self._generalises(), threads)
 
@@ -121,9 +128,12 @@ class _Traces:
     ) -> _Traced:
         context = Context(self.settings.level, self.settings.most_threads or threads or machine().threads)
         known, key = self._known, (arguments.structure, described, context.threads, generalises)
-        if (traced := known.pop(key, None)) is None:
+        traced, exactly = known.pop(key, None), bool(threads)
+        if traced and traced.is_draft and (exactly or traced.calls >= MOST_DRAFT_CALLS):
+            traced, exactly = None, True
+        if traced is None:
             if generalises:
-                traced = self._from_a_family(key, arguments, context)
+                traced = self._from_a_family(key, arguments, context, exactly)
             else:
                 traced = _Traced(key, *self._program(arguments.structure, described, context))
             traced.watchers = [self._watch(static, key) for static in arguments.flattening.statics]
@@ -132,7 +142,7 @@ class _Traces:
         known[traced.key] = traced
         return traced
 
-    def _from_a_family(self, key: Hashable, arguments: Arguments, context: Context) -> _Traced:
+    def _from_a_family(self, key: Hashable, arguments: Arguments, context: Context, exactly: bool) -> _Traced:
         def compiled(
             structure: Nest, described: tuple[Argument, ...], symbols: Symbols
         ) -> tuple[Executor, Finish | None]:
@@ -144,7 +154,7 @@ class _Traces:
         if len(self._families) > MOST_TRACES:
             self._families = {}
         family = self._families.setdefault((call.kind, context), Family())
-        if served := family.served(call, compiled):
+        if served := family.served(call, compiled, exactly):
             return _Traced(key, served[0].program, served[1], served[0])
         traced = _Traced(key, *self._program(arguments.structure, arguments.described, context))
         family.traced[MOST_TEMPLATES:] = [call.numbers]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.sizes import is_symbolic
+from ...kernels.symbolic import is_symbolic
 from .shapes import at_least, broadcast_to, expand_dims, ravel, reshape
 from .trace import current, refusal
 from .tracer import Memory, Tracer, implements

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.sizes import is_symbolic
 from ...graph.views import View
 from ...isa.types import BOOL, S32, U8
+from ...kernels.symbolic import is_symbolic
 from ...ops.op import Shape
 from .shapes import moveaxis
 from .trace import refusal

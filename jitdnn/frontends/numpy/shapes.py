@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.sizes import is_symbolic
+from ...kernels.symbolic import is_symbolic
 from ...ops.loop import broadcast_shape
 from .tracer import HANDLERS, Flavour, Tracer, implements
 from .values import (

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...graph.nodes import Graph
-from ...graph.sizes import Size
 from ...graph.views import View
+from ...kernels.symbolic import Size
 from ...reference.cast import Array, type_of
 from ..jit import TraceError
 from .nesting import LEAF, Flattening, Nest, Structure, rebuilt

@@ -13,10 +13,11 @@ from numpy.lib.stride_tricks import as_strided
 from ...api.arrays import as_array, as_dtype
 from ...graph.builder import Builder
 from ...graph.nodes import Kind
-from ...graph.sizes import Size, as_size, is_symbolic, now
+from ...graph.sizes import as_size
 from ...graph.views import View
 from ...isa.types import BF16, BOOL, F16, F32, S32, S64, U32, U64, Type
 from ...kernels.expr.node import TOWARDS_ZERO, Expr, rounded, select
+from ...kernels.symbolic import Size, is_symbolic, now
 from ...ops.loop import broadcast_shape
 from ...ops.op import Shape
 from ...ops.run import Constant

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.sizes import is_symbolic
+from ...kernels.symbolic import is_symbolic
 from ..numpy.tracer import Tracer
 from ..numpy.values import lift
 from .network import Node

@@ -12,11 +12,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
+from ...kernels.symbolic import is_same, is_symbolic, larger, typical
 from ...kernels.target import CACHE_LINE, round_up
 from ...ops.fused import FusedOp
 from ...ops.product import ProductOp
 from ..nodes import Node
-from ..sizes import is_same, is_symbolic, larger, typical
 from ..steps import Step
 
 

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ...kernels.expr.node import Expr, walk
+from ...kernels.symbolic import is_symbolic
 from ...ops.op import Layout, Shape
 from ...ops.product import ProductOp
 from ...ops.run import Constant
@@ -14,7 +15,6 @@ from ...reference.cast import Array
 from ...reference.expr import evaluate
 from ..builder import Builder
 from ..nodes import Graph, Kind, Node
-from ..sizes import is_symbolic
 from ..views import View
 
 _FEW_ELEMENTS, _MANY_ELEMENTS = 16, 1 << 16

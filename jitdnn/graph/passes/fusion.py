@@ -18,13 +18,13 @@ from functools import lru_cache
 
 from ...kernels.expr.functions import FUNCTIONS
 from ...kernels.expr.node import Expr, walk
+from ...kernels.symbolic import typical
 from ...ops.op import Shape
 from ...ops.pooling import PoolOp
 from ...ops.product import ProductOp
 from ...ops.resize import ResizeOp
 from ..loops import Loop, trimmed
 from ..nodes import Graph, Kind, Node
-from ..sizes import typical
 from ..steps import Step
 from ..views import View, through
 from .reductions import MOST_UNROLLED

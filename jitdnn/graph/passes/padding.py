@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Collection
 
 from ...kernels.expr.node import walk
+from ...kernels.symbolic import is_symbolic
 from ...ops.conv import ConvOp
 from ...reference.expr import evaluate
 from ..nodes import Graph, Kind, Node
-from ..sizes import is_symbolic
 from ..views import View, through
 from .constants import is_known, values_of
 

@@ -13,9 +13,9 @@ from functools import partial, reduce
 
 from ...isa.types import F32, F64
 from ...kernels.expr.node import apply
+from ...kernels.symbolic import is_symbolic, typical
 from ..builder import Builder
 from ..nodes import Graph, Kind, Node
-from ..sizes import is_symbolic, typical
 from ..views import View
 
 MOST_UNROLLED = 4

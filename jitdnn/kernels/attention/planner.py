@@ -12,9 +12,10 @@ from ...isa.levels import Level
 from ...isa.operands import Number
 from ...isa.types import F32, Type
 from ..epilogue import Matrix, Strides
-from ..nest import Axis, own_word, task_record, with_contiguous_buffer
+from ..nest import Axis, own_word, task_record, unless_empty, with_contiguous_buffer
 from ..partition import Box, partition, scaled
 from ..spec import KernelSpec, Launch, Shares
+from ..symbolic import count_of
 from ..target import Target, ceil_div
 from .common import MASK, OUT, PIECES, Attention, AttentionSpec, AttentionTask, Edges, K, Q, V
 from .few import FewQueriesKernel
@@ -111,13 +112,15 @@ class _Tasks:
         first = (queries := scaled(box[-1], self._rows, problem.queries)).start
         for buffer in _BY_QUERY:
             origin[buffer] = first * problem.matrices[buffer].row_stride
-        own = len(queries), problem.keys, problem.queries - 1 - first, pieces, first_piece, piece_step
+        own = count_of(queries), problem.keys, problem.queries - 1 - first, pieces, first_piece, piece_step
         return task_record(origin, problem.axes, box[:-1], *own, *self._variables)
 
     def shares(self, threads: int, cycles: float, pieces: int = 1) -> Shares:
         """With each head's keys on one thread. `cycles` are those of one block of queries."""
         boxes = partition(self.sides, threads, lambda box: math.prod(box) * cycles)
-        return [[self.record(box, pieces) for box in share] for share in boxes]
+        return [
+            [task for box in own for task in unless_empty(self.record(box, pieces), *box)] for own in boxes
+        ]
 
     def shares_of_pieces(self, threads: int, pieces: int) -> Shares:
         """Deals every head's first piece round the threads, then every head's second, and so on.

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..nest import Axis, Cursors, Nest, task_record
 from ..partition import Box, even_parts, partition, scaled
 from ..spec import KernelSpec, Launch
+from ..symbolic import between, clipped, count_of
 from ..target import Target, ceil_div, overlapped
 from .implementation import FilterPacking, Notes
 from .problem import ConvProblem, Image
@@ -63,8 +64,8 @@ class ConvBlock(NamedTuple):
         """`ConvTask.FIRST` and `ConvTask.INPUTS`, for each axis."""
         for axis, side in zip(problem.all_axes, self.pixels, strict=True):
             first = axis.source(side.start)
-            inside = range(axis.inputs)[max(0, first) : max(0, first + axis.span(len(side)))]
-            yield first - inside.start, len(inside)
+            start, stop = clipped(first, axis.inputs), clipped(first + axis.span(count_of(side)), axis.inputs)
+            yield first - start, stop - start
 
     def record(
         self, problem: ConvProblem, group_bytes: int, *own: int, repeated: Axis | None = None
@@ -80,9 +81,11 @@ class ConvBlock(NamedTuple):
         origin = [start(problem.x, taps, self.inputs), self.weights_at]
         origin += [start(image, corner, self.outputs) for image in problem.results]
         firsts, inputs = zip(*self.window(problem), strict=True)
-        words = *map(len, self.pixels), *firsts, *inputs, len(self.outputs), len(self.inputs), *own
+        words = *map(count_of, self.pixels), *firsts, *inputs, len(self.outputs), len(self.inputs), *own
         images, groups = problem.outer_axes(group_bytes)
-        return task_record(origin, (repeated or images, groups), [range(self.repeats), self.groups], *words)
+        return task_record(
+            origin, (repeated or images, groups), [between(0, self.repeats), self.groups], *words
+        )
 
 
 class BlockCutter(ABC):
@@ -169,6 +172,4 @@ class AnyLength(NamedTuple):
     block: int  # the most pixels, in whole tiles
     notes: Notes
     splits_channels: bool = False  # whether threads may
-    own_fields: Callable[[int, bool], Sequence[int]] = (
-        lambda *_: ()
-    )  # of so many pixels, if they read padding
+    own_fields: Callable[[int, int], Sequence[int]] = lambda *_: ()  # of so many pixels, if they read padding

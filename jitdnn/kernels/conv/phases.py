@@ -11,10 +11,12 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..symbolic import between, count_of
 from .problem import ConvProblem, Extent
 
 
@@ -38,34 +40,36 @@ def _phases(axis: Extent) -> list[Phase]:
     for first_tap in range(min(period, axis.taps)):
         taps = range(first_tap, axis.taps, period)[::-1]
         reach = taps[0] * axis.dilation - axis.before  # from the first input, with its first tap
-        outputs, before = range(reach % axis.stride, axis.outputs, axis.stride), reach // axis.stride
+        outputs, before = between(reach % axis.stride, axis.outputs, axis.stride), reach // axis.stride
         skipped = max(0, -before)
         if outputs and skipped < axis.inputs:
             dilation = gap if len(taps) > 1 else 1
-            extent = Extent(axis.inputs - skipped, len(outputs), len(taps), 1, dilation, before + skipped)
+            extent = Extent(
+                axis.inputs - skipped, count_of(outputs), len(taps), 1, dilation, before + skipped
+            )
             phases.append(Phase(outputs, extent, skipped, taps))
     return phases
 
 
 def _unreached(outputs: range) -> Phase:
-    return Phase(outputs, Extent(len(outputs), len(outputs)))
+    return Phase(outputs, Extent(count_of(outputs), count_of(outputs)))
 
 
 def _gaps(axis: Extent, phases: Sequence[Phase]) -> list[Phase]:
     """The outputs of no phase: as the other phases, or as what lies between these, whichever are fewer."""
     firsts = {phase.outputs.start for phase in phases}
-    if min(axis.stride, axis.outputs) - len(firsts) <= sum(len(phase.outputs) for phase in phases):
+    if min(axis.stride, axis.outputs) - len(firsts) <= sum(count_of(phase.outputs) for phase in phases):
         others = (first for first in range(min(axis.stride, axis.outputs)) if first not in firsts)
-        return [_unreached(range(first, axis.outputs, axis.stride)) for first in others]
+        return [_unreached(between(first, axis.outputs, axis.stride)) for first in others]
     edges = [-1, *sorted(output for phase in phases for output in phase.outputs), axis.outputs]
     return [_unreached(range(last + 1, end)) for last, end in itertools.pairwise(edges) if end > last + 1]
 
 
 def _part(whole: ConvProblem, box: Sequence[Phase]) -> Part:
     w, (x_name, w_name, *result_names) = whole.w, whole.buffers
-    steps = [phase.outputs.step * (len(phase.outputs) > 1) for phase in box]
+    steps = [phase.outputs.step * (count_of(phase.outputs) > 1) for phase in box]
     results = tuple(
-        replace(image, strides=tuple(map(int.__mul__, image.strides, steps))) for image in whole.results
+        replace(image, strides=tuple(map(operator.mul, image.strides, steps))) for image in whole.results
     )
     corner = [phase.outputs.start for phase in box]
     offsets = {name: image.offset(corner) for name, image in zip(result_names, whole.results, strict=True)}
@@ -86,6 +90,6 @@ def parts(whole: ConvProblem) -> Iterator[Part]:
     for box in itertools.product(*phases):
         yield _part(whole, box)
     for index, axis in enumerate(whole.axes):
-        rest = [[_unreached(range(later.outputs))] for later in whole.axes[index + 1 :]]
+        rest = [[_unreached(between(0, later.outputs))] for later in whole.axes[index + 1 :]]
         for box in itertools.product(*phases[:index], _gaps(axis, phases[index]), *rest):
             yield _part(whole, box)

@@ -66,7 +66,7 @@ def _accept(request: Request) -> PointwisePacking | Declined | None:
     count = problem.pixels // problem.batch
     if problem.sums.integer or problem.x.strides[-1] * problem.axes[-1].stride != problem.x.type.size:
         return Declined("with channels first it needs floats, and pixels side by side")
-    if count < _LEAST_FILL * round_up(count, unit.lanes):
+    if not problem.sizes_vary and count < _LEAST_FILL * round_up(count, unit.lanes):
         return Declined(f"{count} pixels would leave much of its vectors empty")
     return None
 

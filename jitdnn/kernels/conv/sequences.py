@@ -7,14 +7,16 @@ repeats over them, and the tasks do not grow with the length.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..nest import Axis
+from ..nest import Axis, unless_empty
 from ..partition import Box, even_parts, partition, scaled
 from ..spec import Launch
-from ..target import ceil_div, round_up
+from ..symbolic import at_most, between, count_of, exceeds, is_same, larger, smaller
+from ..target import ceil_div, even_block
 from .blocks import AnyLength, ConvBlock
 from .problem import ConvProblem, Extent
 
@@ -41,43 +43,48 @@ def nominal(problem: ConvProblem) -> ConvProblem | None:
     return replace(problem, batch=1, axes=(*others, long), x=x, results=tuple(results), has_any_length=True)
 
 
+def _runs(axis: Extent, outputs: range, most: int, tile: int) -> Iterator[tuple[range, int, int]]:
+    """A block, how many like it follow one another, and whether it reads padding."""
+    first_clear = ceil_div(axis.before, axis.stride)
+    end_of_clear = (axis.inputs + axis.before - axis.span(1)) // axis.stride + 1
+    size = even_block(count_of(outputs), most, tile)
+    blocks = ceil_div(count_of(outputs), size)
+
+    def run(number: int, count: int) -> tuple[range, int, int]:
+        stop = smaller((start := outputs.start + number * size) + size, outputs.stop)
+        return between(start, stop), count, exceeds(larger(first_clear - start, stop - end_of_clear), 0)
+
+    leading = at_most(smaller(larger(ceil_div(first_clear - outputs.start, size), 0), blocks), 1)
+    clear = larger((smaller(end_of_clear, outputs.stop) - outputs.start) // size - leading, 0)
+    yield from (run(number, 1) for number in range(leading))
+    if not is_same(clear, 0):
+        yield run(leading, clear)
+    yield from (run(leading + clear + number, 1) for number in range(at_most(blocks - leading - clear, 2)))
+
+
 def launch(plan: AnyLength, problem: ConvProblem, threads: int) -> Launch:
     cutter, axis = plan.cutter, problem.axes[-1]
     groups, *_, nominal_tiles, channel_tiles = cutter.sides
     tile, tile_cycles = cutter.tile[-1], plan.cycles / nominal_tiles / channel_tiles / groups
-    # The outputs that read no padding
-    inside = range(
-        ceil_div(axis.before, axis.stride), (axis.inputs + axis.before - axis.span(1)) // axis.stride + 1
-    )
-
-    def runs(outputs: range) -> Iterator[tuple[range, int, bool]]:
-        """A block, how many like it follow one another, and whether it reads padding."""
-        size = round_up(ceil_div(len(outputs), ceil_div(len(outputs), plan.block)), tile)
-        while outputs:
-            block = outputs[:size]
-            is_padded = block[0] not in inside or block[-1] not in inside
-            count = 1 if is_padded else len(range(block.start, min(inside.stop, outputs.stop))) // size or 1
-            yield block, count, is_padded
-            outputs = outputs[count * size :]
 
     def tasks(box: Box) -> Iterator[list[int]]:
         images, own_groups, tiles, channels = box
-        outputs = scaled(tiles, tile, axis.outputs)
         parts = even_parts(
             channels if plan.splits_channels else range(channel_tiles), cutter.most_channel_tiles
         )
-        for pixels, count, is_padded in runs(outputs):
-            own, along = plan.own_fields(len(pixels), is_padded), None
-            if count > 1:
-                results = (len(pixels) * image.strides[-1] for image in problem.results)
-                along = Axis(count, (len(pixels) * axis.stride * problem.x.strides[-1], 0, *results))
-            for image in images if along else images[:1]:
-                for part in parts:
-                    box_of_pixels = range(image, image + 1), range(1), range(1), pixels
-                    block = ConvBlock(
-                        own_groups, count if along else len(images), box_of_pixels, *cutter.channels(part)
-                    )
-                    yield block.record(problem, cutter.group_bytes, *own, repeated=along)
+        for pixels, count, is_padded in _runs(axis, scaled(tiles, tile, axis.outputs), plan.block, tile):
+            length, along = count_of(pixels), None
+            own = plan.own_fields(length, is_padded)
+            if not is_same(count, 1):
+                results = (length * image.strides[-1] for image in problem.results)
+                along = Axis(count, (length * axis.stride * problem.x.strides[-1], 0, *results))
+            for image, part in itertools.product(images if along else images[:1], parts):
+                box_of_pixels = range(image, image + 1), range(1), range(1), pixels
+                block = ConvBlock(
+                    own_groups, count if along else len(images), box_of_pixels, *cutter.channels(part)
+                )
+                record = block.record(problem, cutter.group_bytes, *own, repeated=along)
+                yield from unless_empty(record, pixels, between(0, count))
 
     def cycles(sides: Sequence[int]) -> float:
         """Each box fetches its weights, which takes about as long as a tile or two."""

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ...isa.types import POSITION
-from ..nest import Axis, merge_axes, task_record
+from ..nest import Axis, merge_axes, task_record, unless_empty
 from ..partition import Box, partition, scaled
 from ..spec import Launch, Shares
+from ..symbolic import between, count_of, larger, smaller, typical
 from ..target import PAGE, Target, ceil_div
 from .code import FusedKernel
 from .formula import BY_SPACING, SPACED, Access, Formula, Shifted
@@ -17,6 +18,7 @@ from .operands import UNROLL
 from .passes import split
 
 _BLOCK = 128  # elements along the lanes that stay together
+_NOMINAL_LENGTH = 256  # stands for any that varies
 _LEAST_RANK = 2  # so that an axis more or less seldom means another kernel
 _MOST_PLAIN_STEPS = 64  # of a sum that needs no compensation
 _MOST_CACHED_BYTES = 32 << 20  # a larger last-level cache is shared by many cores, and no faster than memory
@@ -94,7 +96,7 @@ def _cycles(formula: Formula, lanes: Axis, is_across: bool, row_length: int) -> 
 def _forwards(axes: Sequence[Axis], buffer: int, origin: list[int]) -> list[Axis]:
     """The same elements in the order of one buffer's memory. `origin` moves to where that starts."""
     ordered = []
-    for length, strides in sorted(axes, key=lambda axis: -abs(axis.strides[buffer])):
+    for length, strides in sorted(axes, key=lambda axis: -abs(typical(axis.strides[buffer]))):
         if strides[buffer] < 0:
             origin[:] = [at + (length - 1) * stride for at, stride in zip(origin, strides, strict=True)]
             strides = tuple(-stride for stride in strides)
@@ -124,28 +126,31 @@ def plan_loop(
     others were long.
     """
 
-    def typical(axis: Axis) -> Axis:
-        return axis if fixed is None or axis in fixed else Axis(max(axis.length, _BLOCK), axis.strides)
+    def nominal(axis: Axis) -> Axis:
+        return axis if fixed is None or axis in fixed else Axis(_NOMINAL_LENGTH, axis.strides)
 
     sizes = tuple([element.size for element in formula.types])
     start = list(origin or [0] * len(sizes))
     scans = formula.results[0].op == "scan"
+    if fixed:  # so are those that merging them makes
+        kinds = [axis for axis in outer if axis in fixed], [axis for axis in row if axis in fixed]
+        fixed = [*fixed, *_forwards(kinds[0], leader, [*start]), *_forwards(kinds[1], 0, [*start])]
     outer, row = _forwards(outer, leader, start), list(row) if scans else _forwards(row, 0, start)
     row_length = math.prod([axis.length for axis in row])
     if not outer and not row:
         outer = [Axis(1, sizes)]
-    typical_row = math.prod([typical(axis).length for axis in row])
+    nominal_row = math.prod([nominal(axis).length for axis in row])
     choices = [(axis, False) for axis in reversed(row)] + [
         (axis, bool(formula.reductions)) for axis in reversed(outer)
     ]
     cycles, _, lanes, is_across = min(
-        (_cycles(formula, typical(axis), across, typical_row), place, axis, across)
+        (_cycles(formula, nominal(axis), across, nominal_row), place, axis, across)
         for place, (axis, across) in enumerate(choices)
     )
-    group, grouped = 1, _grouped(formula, outer[-2], typical(outer[-1])) if len(outer) > 1 else None
+    group, grouped = 1, _grouped(formula, outer[-2], nominal(outer[-1])) if len(outer) > 1 else None
     if grouped:
         group, lanes = outer.pop().length, outer[-1]
-        cycles = group * _cycles(formula, Axis(lanes.length * group, sizes), False, 1)
+        cycles = group * _cycles(formula, Axis(nominal(lanes).length * group, sizes), False, 1)
     is_in_row = bool(formula.reductions) and not is_across
     (row if is_in_row else outer).remove(lanes)
     accesses, whole_row = grouped or _accesses(formula, lanes), row if is_across else [*row, lanes]
@@ -165,7 +170,7 @@ def plan_loop(
     outer = [Axis(1, (0,) * len(sizes))] * (_LEAST_RANK - len(outer)) + outer
 
     def is_far(buffer: int) -> bool:
-        lengths = [axis.length for axis in (*every_axis, lanes) if axis.strides[buffer]]
+        lengths = [typical(axis.length) for axis in (*every_axis, lanes) if axis.strides[buffer]]
         return may_prefetch and math.prod(lengths) * sizes[buffer] > target.l2
 
     steps = row_length if is_across else row_length // lanes.length * ceil_div(lanes.length, formula.step)
@@ -185,14 +190,12 @@ def plan_loop(
         tuple([buffer for buffer, access in enumerate(accesses) if access in _STREAMED and is_far(buffer)]),
     )
     sides = [axis.length for axis in outer] + [blocks.length] * (blocks_at is None)
-    block_cycles = (
-        cycles * lanes.length / blocks.length * (row_length if is_across else row_length // block or 1)
-    )
-    result_bytes = math.prod(sides) * lanes.length // blocks.length * sizes[-1]
+    block_length = lanes.length / blocks.length
+    block_cycles = cycles * block_length * (row_length / lanes.length if is_in_row else row_length)
     streams = (
         may_stream
-        and lanes.length * sizes[-1] >= PAGE
-        and result_bytes >= min(target.l3 // 2, _MOST_CACHED_BYTES)
+        and typical(lanes.length) * sizes[-1] >= PAGE
+        and math.prod(sides) * block_length * sizes[-1] >= min(target.l3 // 2, _MOST_CACHED_BYTES)
         and kernel.can_stream
     )
     words = [
@@ -207,13 +210,14 @@ def plan_loop(
         if (at := blocks_at) is None:
             own = scaled(box[-1], block, lanes.length)
             corner = [place + own.start * stride for place, stride in zip(start, lanes.strides, strict=True)]
-            yield task_record(corner, outer, box[:-1], len(own), *words)
+            yield from unless_empty(task_record(corner, outer, box[:-1], count_of(own), *words), *box)
             return
         whole, rest = divmod(lanes.length, block)
-        cut = whole - box[at].start
-        for part, length in ((box[at][:cut], block), (box[at][cut:], rest)):
-            if part:
-                yield task_record(start, outer, (*box[:at], part, *box[at + 1 :]), length, *words)
+        first, end = box[at].start, box[at].stop
+        parts = between(first, smaller(end, whole)), between(larger(first, whole), end)
+        for part, length in zip(parts, (block, rest), strict=True):
+            cut = *box[:at], part, *box[at + 1 :]
+            yield from unless_empty(task_record(start, outer, cut, length, *words), *cut)
 
     shares = partition(sides, threads, lambda box: math.prod(box) * block_cycles)
     records = [[task for box in share for task in tasks(box)] for share in shares]
@@ -224,6 +228,6 @@ def _interleaved(axes: Sequence[Axis], strided: Sequence[int]) -> list[Axis]:
     """A block uses a part of each cache line of a strided operand. This order lets the next use the rest."""
 
     def finest_stride(axis: Axis) -> int:
-        return min(abs(axis.strides[buffer]) or axis.strides[-1] for buffer in strided)
+        return min(abs(typical(axis.strides[buffer])) or typical(axis.strides[-1]) for buffer in strided)
 
     return sorted(axes, key=finest_stride, reverse=True)

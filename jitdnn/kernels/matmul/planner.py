@@ -11,10 +11,11 @@ from ...isa.dot import DotUnit, TileUnit
 from ...isa.operands import Number
 from ...isa.types import Type
 from ..epilogue import Epilogue, Matrix
-from ..nest import own_word, task_record
+from ..nest import own_word, task_record, unless_empty
 from ..pack import Packing
-from ..partition import HAND_OVER_CYCLES, Box, partition
+from ..partition import HAND_OVER_CYCLES, Box, Cost, even_parts, partition, scaled
 from ..spec import Shares
+from ..symbolic import between, count_of, is_symbolic, typical
 from ..target import CACHE_LINE, PAGE, TILE_CYCLES, Target, ceil_div, even_block, round_up
 from . import for_tiles, for_vectors, sizes
 from .code import MatmulKernel, MatmulTask
@@ -142,15 +143,17 @@ def blocks(problem: MatmulProblem, choice: Choice) -> tuple[int, int]:
     return depth, even_block(problem.n, kc * nc // depth, micro.nr)
 
 
-def _interleaved_tiles(problem: MatmulProblem, kernel: MatmulKernel, target: Target) -> int:
+def _interleaved_tiles(problem: MatmulProblem, kernel: MatmulKernel, target: Target) -> int | None:
     """Matrices that share rows of memory, as groups and heads do, take turns on a few rows at a time."""
+    if is_symbolic(problem[:3]) or problem.m <= MANY_ROWS // 2:
+        return None
     pitches = [
         abs(pitch)
         for buffer, pitch in enumerate(problem.row_strides)
         if any(0 < abs(axis.strides[buffer]) < min(abs(pitch), PAGE // 4) for axis in problem.batch)
     ]
     if not pitches:
-        return problem.m
+        return None
     fewest = _ROWS_WORTH_PACKING_FOR if kernel.packs_b else MANY_ROWS // 2
     return ceil_div(max(target.l2 // 4 // sum(pitches), fewest), kernel.micro.mr)
 
@@ -169,33 +172,44 @@ def shares(problem: MatmulProblem, choice: Choice, target: Target, threads: int)
     if packing:
         across[1] = nr // packing.panel * packing.panel_bytes(k)
 
-    most_row_tiles = _interleaved_tiles(problem, kernel, target) if m > MANY_ROWS // 2 else row_tiles
+    most_row_tiles = _interleaved_tiles(problem, kernel, target)
     if kernel.cuts_k:
         tiles = nc // nr + _EDGE_TILES * (kernel.n is None)
         waiting = mr * micro.sums_pitch(nr) * tiles * (1 + micro.compensates)
-        most_row_tiles = min(most_row_tiles, max(1, min(target.l2, target.scratch - scratch[1]) // waiting))
+        room = max(1, min(target.l2, target.scratch - scratch[1]) // waiting)
+        most_row_tiles = min(most_row_tiles or room, room)
 
     def tasks(box: Box) -> Iterator[list[int]]:
         *outer, all_rows, columns = box
-        width = min(columns.stop * nr, n) - columns.start * nr
-        limit = ceil_div(len(all_rows), ceil_div(len(all_rows), most_row_tiles))
-        for first in all_rows[::limit]:
-            row, counts = micro.split_rows(m, range(first, min(first + limit, all_rows.stop)))
+        width = count_of(scaled(columns, nr, n))
+        for rows in even_parts(all_rows, most_row_tiles) if most_row_tiles else [all_rows]:
+            row, counts = micro.split_rows(m, rows)
             origin = [
                 row * down + columns.start * right for down, right in zip(row_strides, across, strict=True)
             ]
-            yield task_record(origin, batch, outer, width, factor, *counts, *variables)
+            record = task_record(origin, batch, outer, width, factor, *counts, *variables)
+            yield from unless_empty(record, *outer, rows, columns)
 
     sides = [*[axis.length for axis in batch], row_tiles, column_tiles]
     if threads == 1 or choice.schedule.cycles * math.prod(sides[:-2]) * m * n < HAND_OVER_CYCLES:
-        return [list(tasks(tuple(map(range, sides))))]
+        return [list(tasks(tuple([between(0, side) for side in sides])))]
+    cost = _cost(problem, kernel, typical(nc), target)
+    return [[task for box in share for task in tasks(box)] for share in partition(sides, threads, cost)]
+
+
+def _cost(problem: MatmulProblem, kernel: MatmulKernel, nc: int, target: Target) -> Cost:
+    """Of a box of the batch and the tiles."""
+    (m, k, n), micro, unit = map(typical, problem[:3]), kernel.micro, kernel.micro.unit
+    nr, row_tiles, column_tiles = micro.nr, ceil_div(m, micro.mr), ceil_div(n, micro.nr)
     height, b_bytes = ceil_div(m, row_tiles), k * unit.b_type.size
     tile_cycles = ceil_div(k, unit.depth) * target.step_cycles(unit, height, micro.vectors)
     tile_cycles += target.cycles(stores=height * micro.vectors) + TILE_CYCLES
-    a_cycles = _EXPOSED * target.cycles(far_bytes=height * k * matrices[0].type.size)
+    a_cycles = _EXPOSED * target.cycles(far_bytes=height * k * problem.a.type.size)
     b_cycles = _EXPOSED * target.cycles(far_bytes=nr * b_bytes) * (2 if kernel.packs_b else 1)
     sharing = target.core.sharing_cost if not kernel.packs_b and n * b_bytes > target.l1 else 1
-    is_streamed = not packing and row_tiles == 1 and problem.b.rows_are_dense and n * b_bytes > target.l2
+    is_streamed = (
+        not problem.packing and row_tiles == 1 and problem.b.rows_are_dense and n * b_bytes > target.l2
+    )
     starts = k * _NEW_STREAM_CYCLES if is_streamed else 0
 
     def cost(box: Sequence[int]) -> float:
@@ -206,7 +220,7 @@ def shares(problem: MatmulProblem, choice: Choice, target: Target, threads: int)
         reading_b = columns * b_cycles + starts * (columns < column_tiles)
         return math.prod(box[:-2]) * (rows * (products + passes * a_cycles + edges) + reading_b)
 
-    return [[task for box in share for task in tasks(box)] for share in partition(sides, threads, cost)]
+    return cost
 
 
 def describe(problem: MatmulProblem, choice: Choice, left: str, right: str) -> Iterator[str]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...isa.dot import DotUnit
 from ..pack import Packing
+from ..symbolic import clipped, count_of, equals, smaller
 from ..target import ceil_div
 
 
@@ -49,15 +50,13 @@ class Microkernel(NamedTuple):
         """Where some of M's tiles start; how many rows are left over, and how many tiles have each height."""
         mr = self.heights[0]
         if self.leftovers:
-            rows = min(tiles.stop * mr, m) - tiles.start * mr
+            rows = smaller(tiles.stop * mr, m) - tiles.start * mr
             return tiles.start * mr, [rows % mr, rows // mr]
         height, all_taller = divmod(m, ceil_div(m, mr))
-        taller = min(max(all_taller - tiles.start, 0), len(tiles))
-        counts = {height + 1: taller, height: len(tiles) - taller}
-        return tiles.start * height + min(tiles.start, all_taller), [
-            0,
-            *[counts.get(each, 0) for each in self.heights],
-        ]
+        taller = clipped(all_taller - tiles.start, count_of(tiles))
+        shorter = count_of(tiles) - taller
+        counts = [equals(height, each - 1) * taller + equals(height, each) * shorter for each in self.heights]
+        return tiles.start * height + smaller(tiles.start, all_taller), [0, *counts]
 
 
 class MatmulSchedule(NamedTuple):

@@ -17,7 +17,7 @@ ANY_ROWS, _MOST_OF_ANY = 63, 191  # stands for every M up to that, where a progr
 
 _RESIDENT_SHARE = 0.65  # of L2
 _SHORT_ROW = 1024  # bytes of A, whose products are over before a far result's lines arrive
-_LEAST_VARYING_K, _LEAST_VARYING_N, _VARYING_STRIDE = 127, 64, 1028
+_LEAST_VARYING_K, _LEAST_VARYING_N, _VARYING_STRIDE = 127, 128, 1028
 _MOST_TINY = 12  # K and N
 _MOST_STACKED, _FEWEST_IN_A_STACK = 40, 48  # the sides and the number of the matrices
 _ALIASING = 2048  # bytes: rows that are a multiple of this apart compete for the same sets of L1

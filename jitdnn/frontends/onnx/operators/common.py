@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ....graph.sizes import is_symbolic
 from ....kernels.expr.node import apply, read, walk
+from ....kernels.symbolic import is_symbolic
 from ....ops.op import Op
 from ....reference.cast import cast as rounded_once
 from ....reference.cast import numpy_type, type_of

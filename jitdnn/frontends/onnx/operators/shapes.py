@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....graph.sizes import is_same, is_symbolic
+from ....kernels.symbolic import is_same, is_symbolic
 from ...numpy.tracer import Tracer
 from ...numpy.values import axes_of, axis_of
 from ..files import dtype_of

@@ -255,10 +255,10 @@ def _for_any_length(request: Request, packing: DirectPacking) -> AnyLength:
     )
     factor = -unit_zero_point(request.problem, packing)
 
-    def own_fields(left: int, is_padded: bool) -> list[int]:
-        fields = [factor, is_padded]
+    def own_fields(left: int, is_padded: int) -> list[int]:
+        fields, left = [factor, is_padded], round_up(left, heights[-1])
         for height in heights:
-            count, left = divmod(round_up(left, heights[-1]), height)
+            count, left = divmod(left, height)
             fields.append(count)
         return fields
 
