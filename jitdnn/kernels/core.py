@@ -45,7 +45,7 @@ ICE_LAKE = Core("Ice Lake",           128, 128, 64,  4, 12, 48,  7,  4,  8,  1, 
 SAPPHIRE = Core("Sapphire Rapids",    128, 128, 64,  4, 12, 48,  8,  4,  8,  4,  2, 1.1, "VVVVVVEEEEVE")
 HYBRID = Core("Intel hybrid",          64,  96, 64,  4,  8, 32, 14,  6,  8,  1,  2,   1, "VVVVVEEEEEVE")
 ZEN_2 = Core("Zen 2",                  64,  64, 32,  5,  8, 32, 20,  6,  2,  1,  2,   1, "VVVVVVEEEEEE")
-ZEN_3 = Core("Zen 3",                  64,  64, 32,  4,  8, 32, 22,  7,  2,  1,  1,   1, "VVVVVVEEEEVE")
+ZEN_3 = Core("Zen 3",                  64,  64, 32,  4,  8, 31, 24,  6,  8,  1,  1,   1, "MMMMMMMMMEME")
 ZEN_4 = Core("Zen 4",                  64,  64, 32,  4,  8, 27, 23,  7,  2,  1,  1,   1, "MMMMMMMMMMME")
 ZEN_5 = Core("Zen 5",                 128, 128, 64,  4, 12, 64, 27, 12,  8,  1,  1,   1, "VVVVVVEEEEVE")
 # fmt: on

@@ -44,9 +44,9 @@ def _product(a: Tracer, b: Tracer, dtype: DType) -> Any:
     is_constant = matrix is not None and matrix._view.node.kind is Kind.CONSTANT
     if matrix is a and is_constant and a.ndim == 2 and b.ndim <= 2 and shapes.m > 1:  # so that it is packed
         return reshape(_product(ravel(b), a.T, dtype), shapes.result)
-    # A matrix that is read once, from far away, gains nothing from a tile, and a loop can fuse and split it.
-    is_streamed = matrix is not None and not is_constant and matrix.nbytes > _NEAR_BYTES
-    if shapes.m * shapes.n == 1 or is_tiny or is_streamed or shapes.k == 1 or dtype.kind == "b":
+    # A large matrix that a loop computes, and that is read just once, is best never stored.
+    is_fused = matrix is not None and matrix._view.node.kind is Kind.MAP and matrix.nbytes > _NEAR_BYTES
+    if shapes.m * shapes.n == 1 or is_tiny or is_fused or shapes.k == 1 or dtype.kind == "b":
         rows, columns = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
         sums = _summed(rows[..., None], columns[..., None, :, :], -2, dtype)
         return reshape(sums, shapes.result) if shapes.result else sums[0, 0]

@@ -22,6 +22,7 @@ _MOST_PLAIN_BLOCKS = 1024  # of K, whose sums are added without compensation
 # Rows of a large, unpacked B that are walked side by side: for a few rows of A, for one tile's, and for more
 _FEW_ROWS, _FEW_ROWS_STREAMS, _ONE_TILE_STREAMS, _MOST_STREAMS = 4, 8, 16, 32
 _LONGEST_FETCHED_ROW = PAGE // 2  # bytes. The hardware prefetcher follows longer ones by itself.
+_SHORT_ROW = 1024  # bytes of A, too few for the prefetcher to follow
 _BYTES_AHEAD = 4096  # of a prefetch along K
 _SLIM_DEPTH, _SLIM_COLUMNS = 2000, 128  # the least K, and the most N
 _SLIM_STRIDE = 1024  # bytes between A's columns, or B's rows
@@ -72,6 +73,8 @@ def _tallest(problem: MatmulProblem, target: Target, unit: DotUnit, vectors: int
     tallest = min(unit.max_rows(vectors), _TALLEST)
     if problem.a.row_stride % (PAGE // 2) == 0 and problem.a.type is unit.a_type and not unit.rearranges_a:
         tallest = min(tallest, target.rows_in_a_set)  # the rows compete for the same sets of L1
+    if problem.n == 1 and problem.a.rows_are_dense and problem.a.row_stride < _SHORT_ROW:
+        tallest = min(tallest, _FEW_ROWS)  # more would hide from the prefetcher that A is one stream
     # Any M from (MR - 1) * (MR - 2) up splits into tiles of MR and MR - 1.
     return min(tallest, 10 if problem.m > 32 else problem.m)
 
@@ -154,7 +157,9 @@ def _cycles(problem: MatmulProblem, target: Target, shape: _Candidate) -> float:
         cycles += steps * ceil_div(n, width) * vectors * per_vector * store
         cycles += target.cycles(far_bytes=is_far * b_bytes)
     elif not problem.packing and b_bytes > target.l1 * 2 and row_tiles > 1:
-        cycles *= 1.15  # scattered rows are not prefetched, and may share cache sets
+        # Scattered rows are not prefetched. If they share a set of L1, each tile waits for L2, and AVX2's
+        # have too little to do meanwhile.
+        cycles *= 1.4 if b.row_stride % PAGE == 0 and row_tiles > 3 and not unit.level.evex else 1.15
     if why_staged(problem, unit):
         copying = row_tiles * _COLUMN_CYCLES if transposes(a) else m
         cycles += k * (1.5 * m / unit.lanes if a.rows_are_dense else copying) * passes * store
@@ -174,6 +179,12 @@ def _rows_side_by_side(
         return 0
     if row_tiles > 1:
         return _MOST_STREAMS if in_place else 0
+    if (
+        in_place
+        and problem.b.row_stride % PAGE == 0
+        and vectors * unit.columns * unit.b_type.size < CACHE_LINE
+    ):
+        return target.rows_in_a_set  # so that the next tile finds the other half of each line
     if in_place:
         return _FEW_ROWS_STREAMS if m <= _FEW_ROWS else _ONE_TILE_STREAMS
     return 0 if unit.run or is_exact else _ONE_TILE_STREAMS  # those rows are packed, and used at once
@@ -291,7 +302,11 @@ def schedule(
         packing = None if in_place else Packing(unit.b_type, unit.group, nr)
     if a.rows_are_dense and m * k * a.type.size > target.l2 // 4 and nc >= 2 * nr and m >= MANY_ROWS:
         a_ahead = ceil_div(heights[0], nc // nr)
+        if a_ahead > 1 and a.row_stride % PAGE == 0 and not unit.level.evex:
+            a_ahead = 0  # short steps that fetch into the set of the tile's own rows lose a tenth
     out_is_far = problem.m == FAR_ROWS and out.rows_are_dense
+    if out_is_far and n <= nr and a.rows_are_dense and not why_staged(problem, unit):
+        a_ahead = heights[0] if CACHE_LINE < a.row_stride < _SHORT_ROW else a_ahead
     least_k = k if is_exact else k // 2
     is_short = heights[0] * unroll * unit.depth <= least_k and k <= min(kc, _LONGEST_SHORT_SUM * unit.depth)
     k_ahead = _k_ahead(problem, shape, kc)
