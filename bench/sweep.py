@@ -75,7 +75,7 @@ def speedup(problem: Problem) -> float | None:
 def _rows(counts: list[int], seed: int) -> Iterator[str]:
     for primitive in ("matmul", "conv"):
         for title, types, count, variables in _GROUPS:
-            for threads in counts:
+            for threads in () if variables and jd.cpu().isa == "avx2" else counts:
                 name, ratios = f"{primitive}, {title} | {threads}", {}
                 with fresh_process(threads, variables) as process:
                     for problem in problems(primitive, types, count, seed):

@@ -171,3 +171,11 @@ def test_a_profile_lists_each_step_and_leaves_the_arguments_alone():
         head.split()[:3] == ["step", "us", "limit"] and len(rows) == 4 and np.array_equal(x, normal(40, 64))
     )
     assert all(float(row.split()[1]) > 0 and row.split()[4] in ("compute", "memory") for row in rows)
+
+
+@pytest.mark.parametrize("columns", [5, 7, 8])
+def test_a_row_that_fits_in_a_register_is_not_gathered(width_isa, columns):
+    function = jd.jit(lambda x, w, r: x * w + r, isa=width_isa)
+    x, w, r = normal(37, columns), normal(columns), normal(37, 1)
+    assert "contiguous groups" in jd.plan(function, x, w, r).explain()
+    np.testing.assert_allclose(function(x, w, r), x * w + r, atol=1e-5)

@@ -11,11 +11,22 @@ from ..spec import Launch
 from .implementation import Declined, Implementation, Notes, Request
 from .problem import ConvProblem
 
+_FEW_VECTORS = 4
+
 
 def _accept(request: Request) -> Declined | None:
     problem, w = request.problem, request.problem.w
     if w.tap_count * w.inputs * w.outputs > 1 or any(axis.is_padded for axis in problem.axes):
         return Declined("it needs one weight for each channel, and no padding")
+    vectors = w.groups * problem.sums.size / request.target.level.vector_bytes
+    is_fixed = problem.packs_once and not problem.sizes_vary
+    if (
+        is_fixed
+        and problem.x.channels_are_dense
+        and problem.out.channels_are_dense
+        and 1 < vectors <= _FEW_VECTORS
+    ):
+        return Declined("it would start a loop for each pixel's few vectors")
     return None
 
 

@@ -24,6 +24,7 @@ _MOST_PLAIN_STEPS = 64  # of a sum that needs no compensation
 _MOST_CACHED_BYTES = 32 << 20  # a larger last-level cache is shared by many cores, and no faster than memory
 
 _RUN_CYCLES = 30  # to start along the lanes' axis, and to finish its short step
+_WHOLE_RUN_CYCLES = 10  # if it has neither a short step nor totals
 _FOLD_CYCLES = 30  # to combine the lanes of a total
 _GATHER_CYCLES = {Access.DENSE: 0, Access.REPEATED: 0, **dict.fromkeys(SPACED, 0.25), Access.STRIDED: 1.5}
 _STREAMED = (Access.DENSE, Access.GROUPS, *SPACED)
@@ -53,7 +54,7 @@ def _accesses(formula: Formula, axis: Axis) -> tuple[Access, ...]:
 
 def _grouped(formula: Formula, axis: Axis, short: Axis) -> tuple[Access, ...] | None:
     """How each buffer lies if the lanes hold whole groups of the short axis, along the other; if they can."""
-    if formula.reductions or formula.indirect or 2 * short.length > formula.step or POSITION in formula.types:
+    if formula.reductions or formula.indirect or short.length > formula.step or POSITION in formula.types:
         return None
     accesses = []
     for element, *strides in zip(formula.types, axis.strides, short.strides, strict=True):
@@ -85,12 +86,8 @@ def _cycles(formula: Formula, lanes: Axis, is_across: bool, row_length: int) -> 
     if is_across:
         return max(moved, computed) + gathered + _RUN_CYCLES * passes / (min(length, step) * row_length)
     run = min(length, _BLOCK) if gathered else length
-    return (
-        max(moved, computed)
-        + gathered
-        + passes * _RUN_CYCLES / run
-        + formula.reductions * _FOLD_CYCLES / row_length
-    )
+    starts = passes * _RUN_CYCLES if formula.reductions or run % step else _WHOLE_RUN_CYCLES
+    return max(moved, computed) + gathered + starts / run + formula.reductions * _FOLD_CYCLES / row_length
 
 
 def _forwards(axes: Sequence[Axis], buffer: int, origin: list[int]) -> list[Axis]:

@@ -108,6 +108,9 @@ def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> 
     crowding = (
         3 if is_plain and problem.x.strides[2] % PAGE == 0 else 1
     )  # one set bounds the misses under way
+    # AVX2 reads half of each line, unless it takes two vectors together. The other halves then wait.
+    is_halved = is_plain and not unit.level.evex and _waits_for_memory(problem, target)
+    vector_bytes = unit.lanes * problem.x.type.size
     for rows, columns in chunks:
         count, weights = problem.w.tap_count // (rows * columns), ceil_div(columns, unit.joined)
         for height in _even_sizes(down.outputs, _TALLEST_TILE):
@@ -134,10 +137,13 @@ def _shapes(problem: ConvProblem, target: Target, packing: DepthwisePacking) -> 
                 evicted = target.cycles(
                     l2_bytes=1.5 * _evictions(problem, target, height, width) * CACHE_LINE
                 )
-                for together in (1, 2, 4) if evicted and is_plain else (1,):
-                    if together == 1 or together * (outputs + alive) + _SPARE_REGISTERS <= registers:
-                        shape = (1, height, width), (1, rows, columns)
-                        yield _DepthwiseShape(cycles + crowding * evicted / together, *shape, together)
+                halved = is_halved * target.cycles(far_bytes=count * patch * vector_bytes)
+                for together in (1, 2, 4) if (evicted or halved) and is_plain else (1,):
+                    if together * (outputs + alive) <= registers:
+                        waits = crowding * evicted / together + halved * (together == 1 or count > 1)
+                        yield _DepthwiseShape(
+                            cycles + waits, (1, height, width), (1, rows, columns), together
+                        )
 
 
 def _staged_bytes(problem: ConvProblem, packing: DepthwisePacking, pixels: Sequence[int]) -> int:
