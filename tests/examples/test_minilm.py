@@ -1,5 +1,6 @@
 """MiniLM beside ONNX Runtime, on the real weights."""
 
+import importlib
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 import jitdnn as jd
 from bench import onnx_models
 
-minilm = pytest.importorskip("examples.minilm", reason="tokenizers 1 needs Python 3.11")
+pytest.importorskip("tokenizers", minversion="1")  # which needs Python 3.11
+minilm = importlib.import_module("examples.minilm")
 
 SENTENCES = ["", "Zürich 東京 🙂", "The quick brown fox jumps over the lazy dog.", "one more word, " * 100]
 

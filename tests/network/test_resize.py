@@ -27,7 +27,7 @@ def resized(x, size, mode, align_corners):
             places = steps * float(real((inputs - 1) / max(outputs - 1, 1)))
         else:
             places = (steps + 0.5) * float(real(inputs / outputs)) - 0.5
-        hats = [np.interp(real(places), np.arange(inputs), row) for row in np.eye(inputs)]
+        hats = [np.interp(places.astype(real), np.arange(inputs), row) for row in np.eye(inputs)]
         x = np.moveaxis(np.moveaxis(x, axis, -1) @ np.array(hats), -1, axis)
     return x
 
