@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..isa.access import Count
 from ..isa.assembler import ARGUMENTS, Assembler
 from ..isa.operands import Gpr, Mem, Number, Variable
-from .symbolic import Size, count_of, exceeds
+from .symbolic import Size, are_equal, count_of, exceeds
 from .target import contiguous_strides
 
 Cursors = tuple[Mem, ...]  # a stack slot for each buffer, holding an address inside it
@@ -32,7 +32,7 @@ def merge_axes(axes: Sequence[Axis]) -> list[Axis]:
     """The same walk through memory, outermost axis first, in as few axes as possible."""
     merged: list[Axis] = []
     for axis in axes:
-        if merged and merged[-1].strides == tuple(stride * axis.length for stride in axis.strides):
+        if merged and are_equal(merged[-1].strides, tuple(stride * axis.length for stride in axis.strides)):
             merged[-1] = Axis(merged[-1].length * axis.length, axis.strides)
         elif axis.length != 1:
             merged.append(axis)

@@ -228,7 +228,7 @@ class Size:
         return self != 0
 
     def __index__(self) -> int:
-        _ = self == self.value
+        self.symbols.guards[f"{self.name} == {name_of(self.value)}"] = None  # a planner's `==` leaves none
         return self.value
 
     def bit_length(self) -> int:
@@ -261,6 +261,16 @@ def typical(number: _N) -> _N:
 def is_same(first: Any, second: Any) -> bool:
     """Whether they are equal for any values, with no guard: for when "no" is a safe answer."""
     return first is second or (not is_symbolic((first, second)) and bool(first == second))
+
+
+def are_equal(first: Sequence[int], second: Sequence[int]) -> bool:
+    """With a guard even in a planner: for when "no" would change the order of a sum."""
+    if first == second:
+        return True
+    if not any(isinstance(each, Size) and each.symbols.is_planning for each in (*first, *second)):
+        return False
+    gaps = list(map(operator.sub, first, second))
+    return not any(sorted(gaps, key=lambda gap: isinstance(gap, Size)))  # an int settles it with no guard
 
 
 def is_symbolic(numbers: Iterable[Any]) -> bool:

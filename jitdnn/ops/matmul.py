@@ -16,6 +16,7 @@ from ..kernels.nest import Axis
 from ..kernels.pack import Packing
 from ..kernels.reorder.schedule import transfer
 from ..kernels.spec import Launch
+from ..kernels.symbolic import are_equal
 from ..kernels.target import ceil_div, contiguous_strides
 from ..reference import matmul as reference
 from ..reference.cast import Array, numpy_type, type_of
@@ -199,8 +200,9 @@ class MatmulOp(ProductOp):
     def _way(self, given: MatmulProblem, context: Context, is_mirrored: bool) -> _Way:
         problem, level = given.simplified(), context.level
         nominal, rank, is_exact = planner.class_of(problem, context.target, varies=context.sizes_vary)
+        has_three_rows = are_equal([problem.m], [3])
         size, choice = remembered(
-            _choose, self.precision, self.sums, level, nominal, rank, is_exact, problem.m == 3
+            _choose, self.precision, self.sums, level, nominal, rank, is_exact, has_three_rows
         )
         return _Way(problem, size, choice, is_mirrored)
 

@@ -10,6 +10,14 @@ from hypothesis import strategies as st
 import jitdnn as jd
 from jitdnn.frontends.numpy import families, jitted
 from jitdnn.graph import program, template
+from jitdnn.graph.sizer import Sizer
+from jitdnn.isa.levels import AVX512_BF16
+from jitdnn.isa.types import BF16
+from jitdnn.kernels.symbolic import Symbols
+from jitdnn.ops.attention import AttentionOp
+from jitdnn.ops.matmul import MatmulOp
+from jitdnn.ops.op import Context, Layout
+from jitdnn.ops.precision import Precision
 from tests.jit.checking import assert_alike, normal
 from tests.jit.test_templates import needs_code
 from tests.memory import guarded
@@ -128,3 +136,48 @@ def test_a_length_that_repeats_gets_its_own_plan():
 
 def test_a_growing_length_gets_further_drafts():
     assert drafts_among(["norms"], [5, 6, *range(700, 710)], 2) == 8
+
+
+def check_repeats(function, calls, threads=1):
+    """Each call is right, and has the same bits from a draft, if it gets one, as from its own plan."""
+    general = jd.jit(function, threads=threads)._generalised()
+    for shapes in calls:
+        arrays = [guarded(normal(*shape), "end") for shape in shapes]
+        first = general(*arrays)
+        np.testing.assert_allclose(first, jd.jit(function, isa="reference")(*arrays), 2e-3, 2e-2)
+        latest(general).calls = jitted.MOST_DRAFT_CALLS
+        np.testing.assert_array_equal(general(*arrays), first)
+
+
+def test_a_size_that_a_planner_takes_as_an_int_is_guarded():
+    check_repeats(lambda x: x.T.copy(), [[(9, n)] for n in (7, 3, 2, 4)])
+    calls = [[(batch, 2, 1, 64), (batch, 2, 1000, 64)] for batch in (7, 4, 2, 6)]
+    check_repeats(lambda q, k: jd.attention(q, k, k), calls)
+
+
+def test_fewer_rows_than_threads_that_add_up_the_pieces():
+    check_repeats(lambda a, b: a @ b, [[(m, 40000), (40000, 128)] for m in (8, 7, 5, 2)], threads=5)
+
+
+def test_axes_that_merge_at_some_lengths_keep_their_bits():
+    check_repeats(lambda x: x[:, ::2].sum(keepdims=True), [[(23, n)] for n in (17, 15, 14, 12, 10, 8)])
+    check_repeats(lambda a, b: a[:, :2] @ b, [[(120, n, 700), (700, 3)] for n in (5, 4, 2)])
+
+
+@pytest.mark.parametrize("kind", ["product", "attention"])
+def test_the_sizes_that_a_guard_admits_get_the_same_bfloat16_kernel(kind):
+    def kernels(length):
+        if kind == "product":
+            op = MatmulOp(BF16, None, "", 0, Precision())
+            shapes = [(length, 256), (256, 96), (length, 96)]
+        else:
+            op = AttentionOp(BF16, False, False, False)
+            shapes = [(length, 32), (40, 32), (40, 32), (), (), (), (length, 32)]
+        *inputs, out = [Layout.contiguous(BF16, shape) for shape in shapes]
+        context = Context(AVX512_BF16, 1, sizes_vary=True)
+        return [each.kernel for each in op.lower(inputs, out, context).launches]
+
+    symbols = Symbols([9], 32)
+    symbols.start_planning()
+    drafted, sizer = kernels(symbols.given[0]), Sizer(True, symbols)
+    assert all(kernels(length) == drafted for length in range(2, 70) if sizer.filled([length]))

@@ -166,7 +166,12 @@ def _copies(problem: AttentionProblem) -> bool:
 
 def _vectors(queries: int, lanes: int, most: int) -> int:
     """For a block of queries: the count that wastes least, where a narrow tile leaves the units idle."""
-    return min(range(most, 0, -1), key=lambda count: ceil_div(queries, count * lanes) * max(count + 0.3, 1.6))
+
+    def cost(count: int) -> int:
+        """In tenths, as a float would leave no guard on a size."""
+        return ceil_div(queries, count * lanes) * max(10 * count + 3, 16)
+
+    return min(range(most, 0, -1), key=cost)
 
 
 def plan_few(problem: AttentionProblem, threads: int, buffers: Sequence[str], shared_bytes: int) -> Planned:

@@ -22,7 +22,7 @@ from ...isa.program import Program
 from ...isa.types import Type
 from ...isa.vector import Vectors
 from ..epilogue import Epilogue, Matrix, Strides
-from ..nest import Axis, Nest, each_part, fork, step, task_record, with_contiguous_buffer
+from ..nest import Axis, Nest, each_part, fork, step, task_record, unless_empty, with_contiguous_buffer
 from ..partition import partition, scaled
 from ..spec import Shares
 from ..target import CACHE_LINE, Target, ceil_div, round_up
@@ -153,13 +153,14 @@ def gathering(
         problem.expr, [Matrix(each, 0, stride) for each, _, stride in problem.matrices[2:]]
     )
 
-    def task(*box: range) -> list[int]:
+    def tasks(*box: range) -> list[list[int]]:
         columns = scaled(box[-1], width, problem.n)
         origin = [columns.start * stride for stride in across]
-        return task_record(origin, axes, box[:-1], len(columns), pieces, _piece_bytes(problem, sums))
+        record = task_record(origin, axes, box[:-1], len(columns), pieces, _piece_bytes(problem, sums))
+        return unless_empty(record, *box)
 
     sides = [*(axis.length for axis in axes), ceil_div(problem.n, width)]
     boxes = partition(sides, threads, lambda box: math.prod(box) * pieces * _VECTORS)
     return GatherKernel(target.level, sums, epilogue, len(axes)), [
-        [task(*box) for box in own] for own in boxes
+        [task for box in own for task in tasks(*box)] for own in boxes
     ]
