@@ -11,6 +11,7 @@ from bench import flags, report
 from bench.suite import Problem, Suite, checked
 from bench.suites import conv, matmul
 from jitdnn.cli.timing import fresh_process, race
+from jitdnn.ops.machine import machine
 
 SUITE = Suite("sweep", "Random shapes", "", [])
 
@@ -105,7 +106,8 @@ def main() -> None:
         f"jitdnn's speed over oneDNN's, with constant weights and channels last, on shapes of "
         f"{_LEAST_WORK:,.0f} to {_MOST_WORK:,.0f} operations for which oneDNN has an optimised kernel. "
         "For bfloat16 the rival is the faster of oneDNN's bfloat16 and float32. "
-        f"Measured by `python -m bench.sweep --seed {arguments.seed}` on {jd.cpu().name}."
+        f"Measured by `python -m bench.sweep --seed {arguments.seed}` on {jd.cpu().name} "
+        f"({machine().core.name}, level `{jd.cpu().isa}`)."
     )
     report.publish(arguments.docs, SUITE, "\n".join(lines) + f"\n\n{report.paragraph(method)}\n")
 
