@@ -1,8 +1,8 @@
 """A program's jobs, with blanks for the words that depend on its sizes. A new shape only fills those in.
 
 The planners are given the `Size`s themselves, so their tasks come out as formulas, and their choices leave
-guards. They choose the kernels that they would for each shape alone, so the results have the same bits.
-But the work is shared among the threads as it would be at typical sizes, and some tasks may be empty.
+guards. They add in the order that they would for each shape alone, so the results have the same bits.
+But prefetches and the threads' shares are those of typical sizes, and some tasks may be empty.
 """
 
 from __future__ import annotations
@@ -63,10 +63,8 @@ class Draft:
         plans = [
             varying[at].plan(new_plan) if at in varying else plan for at, plan in enumerate(example.plans)
         ]
-        present = [plan for plan in plans if plan]
-        if sum([plan._cycles for plan in present]) > _MOST_CYCLES or any(
-            map(_has_a_size_compiled_in, present)
-        ):
+        cycles = sum([plan._cycles for plan in plans if plan])
+        if cycles > _MOST_CYCLES or any(plan and _has_a_size_compiled_in(plan) for plan in plans):
             return None
         # Linking twice shows where the blanks are: they hold 0 the first time, and then their numbers.
         sizes: dict[Size, int] = {}

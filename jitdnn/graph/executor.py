@@ -92,7 +92,7 @@ class Executor:
     def __init__(self, program: Program, inputs: int) -> None:
         machine().require(program.context.level)
         self.program, self._inputs, steps = program, inputs, program.steps
-        self.is_native, self.is_draft = _runs_as_jobs(program), False
+        self.is_native = _runs_as_jobs(program)
         self._linked: tuple[Sized, Sequence[Plan | None]] | None
         weights = [(node.detail, packer) for node, packer in program.packed.values()]
         with collector_paused(), packing_meanwhile(weights if self.is_native else (), *program.context[:2]):
@@ -130,10 +130,14 @@ class Executor:
         other._link(sized._replace(places=tuple(places)), plans)
         return other
 
+    @property
+    def is_draft(self) -> bool:
+        return self._linked is None
+
     def as_a_draft(self, jobs: Sequence[Job], arena_bytes: int, shapes: Sequence[Shape]) -> Executor:
         """It can only run those jobs, which use its weights."""
         other = copy.copy(self)
-        other.is_draft, other._linked = True, None
+        other._linked = None
         other.runnable = Runnable(jobs, arena_bytes, list(zip(shapes, self._types, strict=False)))
         return other
 

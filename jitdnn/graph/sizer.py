@@ -25,7 +25,7 @@ class _Writer:
     def __init__(self) -> None:
         self.names: dict[str, Any] = {}
 
-    def _held(self, value: Any) -> str:
+    def held(self, value: Any) -> str:
         if type(value) is int:
             return str(value)
         self.names[name := f"c{len(self.names)}"] = value
@@ -38,8 +38,8 @@ class _Writer:
         make, parts = parts_of(value)
         if not any(codes := list(map(self.code, parts))):
             return None
-        items = "".join([f"{code or self._held(part)}," for code, part in zip(codes, parts, strict=True)])
-        return f"({items})" if make is tuple else f"{self._held(make)}(({items}))"
+        items = "".join([f"{code or self.held(part)}," for code, part in zip(codes, parts, strict=True)])
+        return f"({items})" if make is tuple else f"{self.held(make)}(({items}))"
 
 
 def _source(symbols: Symbols, result: str) -> str:
@@ -57,10 +57,9 @@ class Sizer(Generic[_V]):
     def __init__(self, value: _V, symbols: Symbols) -> None:
         """Nothing may ask about its sizes after this."""
         writer = _Writer()
-        result = writer.code(value) or "same"
-        names: dict[str, Any] = writer.names | {"same": value} if result == "same" else writer.names
-        exec(_source(symbols, result), names)  # it holds only numbers and these names
-        self._sized: Callable[..., _V | None] = names.pop("sized")
+        result = writer.code(value) or writer.held(value)
+        exec(_source(symbols, result), writer.names)  # it holds only numbers and these names
+        self._sized: Callable[..., _V | None] = writer.names.pop("sized")
 
     def filled(self, numbers: Sequence[int]) -> _V | None:
         """None unless they pass the guards."""

@@ -31,9 +31,10 @@ class Template:
                 return executor
         if not (sized := self._sizer.filled(numbers)):
             return None
-        self._misses += not exactly
-        if not exactly and self._misses > 1 and self._misses.bit_count() == 1:  # each costs several plans
-            self._add_draft(numbers)
+        if not exactly:
+            self._misses += 1
+            if self._misses > 1 and self._misses.bit_count() == 1:  # ever more seldom, as a draft is costly
+                self._add_draft(numbers)
         return self._example.resized(sized)
 
     def _add_draft(self, numbers: Sequence[int]) -> None:

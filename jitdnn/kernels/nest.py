@@ -20,7 +20,7 @@ from .target import contiguous_strides
 Cursors = tuple[Mem, ...]  # a stack slot for each buffer, holding an address inside it
 Distances = Sequence[Number | Mem]  # that each cursor moves
 
-_EMPTY = -(1 << 56)  # far below any offset
+_EMPTY = -(1 << 56)  # far below any offset, and below the mark in runtime/pool_code.py
 
 
 class Axis(NamedTuple):

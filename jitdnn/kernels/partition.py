@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-from .symbolic import at_most, between, count_of, is_symbolic, smaller, typical
+from .symbolic import between, count_of, is_symbolic, repeats, smaller, typical
 from .target import ceil_div
 
 Box = tuple[range, ...]
@@ -16,7 +16,7 @@ _MOST_PIECES = 8
 
 def even_parts(side: range, most: int) -> list[range]:
     if type(side) is not range:  # its last parts may turn out empty
-        starts = [side.start + index * most for index in range(at_most(ceil_div(count_of(side), most), 1))]
+        starts = [side.start + index * most for index in range(repeats(ceil_div(count_of(side), most), 1))]
         return [between(start, smaller(start + most, side.stop)) for start in starts]
     count = ceil_div(len(side), most)
     cuts = [ceil_div(index * len(side), count) for index in range(count + 1)]

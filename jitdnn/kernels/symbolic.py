@@ -199,11 +199,13 @@ class Size:
     @property
     def code(self) -> str:
         """In terms of earlier sizes."""
+        if self._code:
+            return self._code
         products = [
             [f"{count}"] * (count != 1 or not factors) + [f"s{each}" for each in factors]
             for factors, count in self.terms.items()
         ]
-        return self._code or " + ".join(map("*".join, products))
+        return " + ".join(map("*".join, products))
 
     __add__, __radd__ = _arithmetic(_sum, operator.add)
     __sub__, __rsub__ = _arithmetic(lambda first, second: _sum(first, second, -1), operator.sub)
@@ -263,11 +265,13 @@ def is_same(first: Any, second: Any) -> bool:
     return first is second or (not is_symbolic((first, second)) and bool(first == second))
 
 
-def are_equal(first: Sequence[int], second: Sequence[int]) -> bool:
+def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """With a guard even in a planner: for when "no" would change the order of a sum."""
     if first == second:
         return True
-    if not any(isinstance(each, Size) and each.symbols.is_planning for each in (*first, *second)):
+    if not is_symbolic(both := (*first, *second)):
+        return False
+    if not next(each for each in both if isinstance(each, Size)).symbols.is_planning:
         return False
     gaps = list(map(operator.sub, first, second))
     return not any(sorted(gaps, key=lambda gap: isinstance(gap, Size)))  # an int settles it with no guard
@@ -302,7 +306,7 @@ def clipped(number: int, most: int) -> int:
     return smaller(larger(number, 0), most)
 
 
-def at_most(count: int, least_bound: int) -> int:
+def repeats(count: int, least_bound: int) -> int:
     """How often to repeat something that a size counts. The repeats past that size must do nothing."""
     if not isinstance(count, Size):
         return count

@@ -121,14 +121,19 @@ class _Traces:
     def as_if_called(self, arguments: Arguments, threads: int) -> _Traced:
         """While that was the default number of threads. No argument may be written. It is no draft."""
         with machine().default_rounding():
-            return self._for(arguments, arguments.described, self._generalises(), threads)
+            return self._for(arguments, arguments.described, self._generalises(), threads, exactly=True)
 
     def _for(
-        self, arguments: Arguments, described: tuple[Argument, ...], generalises: bool, threads: int = 0
+        self,
+        arguments: Arguments,
+        described: tuple[Argument, ...],
+        generalises: bool,
+        threads: int = 0,
+        exactly: bool = False,
     ) -> _Traced:
         context = Context(self.settings.level, self.settings.most_threads or threads or machine().threads)
         known, key = self._known, (arguments.structure, described, context.threads, generalises)
-        traced, exactly = known.pop(key, None), bool(threads)
+        traced = known.pop(key, None)
         if traced and traced.is_draft and (exactly or traced.calls >= MOST_DRAFT_CALLS):
             traced, exactly = None, True
         if traced is None:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from ..nest import Axis, unless_empty
 from ..partition import Box, even_parts, partition, scaled
 from ..spec import Launch
-from ..symbolic import at_most, between, count_of, exceeds, is_same, larger, smaller
+from ..symbolic import between, clipped, count_of, exceeds, is_same, larger, repeats, smaller
 from ..target import ceil_div, even_block
 from .blocks import AnyLength, ConvBlock
 from .problem import ConvProblem, Extent
@@ -54,12 +54,12 @@ def _runs(axis: Extent, outputs: range, most: int, tile: int) -> Iterator[tuple[
         stop = smaller((start := outputs.start + number * size) + size, outputs.stop)
         return between(start, stop), count, exceeds(larger(first_clear - start, stop - end_of_clear), 0)
 
-    leading = at_most(smaller(larger(ceil_div(first_clear - outputs.start, size), 0), blocks), 1)
+    leading = repeats(clipped(ceil_div(first_clear - outputs.start, size), blocks), 1)
     clear = larger((smaller(end_of_clear, outputs.stop) - outputs.start) // size - leading, 0)
     yield from (run(number, 1) for number in range(leading))
     if not is_same(clear, 0):
         yield run(leading, clear)
-    yield from (run(leading + clear + number, 1) for number in range(at_most(blocks - leading - clear, 2)))
+    yield from (run(leading + clear + number, 1) for number in range(repeats(blocks - leading - clear, 2)))
 
 
 def launch(plan: AnyLength, problem: ConvProblem, threads: int) -> Launch:
